@@ -1,0 +1,140 @@
+"""Reads Gymnasium spaces, and refuses those that cannot be trained on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces as gym_spaces
+
+from collectors.errors import UnusableEnvError
+from collectors.spaces import Part, Spaces
+from collectors.structure import Path, dotted
+
+SMALLEST_IMAGE_SIDE = 8
+UNBOUNDED = 1e30  # some envs write the largest float32 for "no bound"
+STAND_IN_BOUND = 100.0
+
+
+@dataclass(frozen=True)
+class SpaceOptions:
+    action_low: float | list[float] | None = None
+    action_high: float | list[float] | None = None
+    actor_keys: list[str] | None = None
+    critic_keys: list[str] | None = None
+
+
+def describe(observation_space: Any, action_space: Any, options: SpaceOptions) -> Spaces:
+    keys = [options.actor_keys, options.critic_keys]
+    found = list(space_leaves(observation_space))
+    actor, critic = (
+        tuple(_part(*leaf) for leaf in _chosen(found, side_keys, setting))
+        for side_keys, setting in zip(keys, ("env.actor_keys", "env.critic_keys"), strict=True)
+    )
+    low, high = _action_bounds(action_space, options)
+    return Spaces(
+        actor=actor,
+        critic=() if critic == actor else critic,
+        discrete=isinstance(action_space, gym_spaces.Discrete),
+        action_shape=tuple(map(int, action_space.shape)),
+        action_dtype=action_space.dtype.name,
+        low=tuple(low.tolist()),
+        high=tuple(high.tolist()),
+    )
+
+
+def stand_in_warning(spaces: Spaces, options: SpaceOptions) -> str | None:
+    chosen = options.action_low is not None and options.action_high is not None
+    for dimension, (low, high) in enumerate(zip(spaces.low, spaces.high, strict=True)):
+        if low <= -STAND_IN_BOUND and high >= STAND_IN_BOUND and not (chosen or spaces.discrete):
+            return (
+                f"action dimension {dimension} runs from {low:g} to {high:g}, and all of that will "
+                "be explored. If those are stand-in bounds, set env.action_low and env.action_high"
+            )
+    return None
+
+
+def space_leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if isinstance(space, gym_spaces.Dict):
+        for key in sorted(space.spaces, key=str):
+            yield from space_leaves(space[key], (*path, key))
+    elif isinstance(space, gym_spaces.Tuple):
+        for index, part in enumerate(space.spaces):
+            yield from space_leaves(part, (*path, index))
+    else:
+        yield path, space
+
+
+def _chosen(
+    found: list[tuple[Path, Any]], keys: Sequence[str] | None, setting: str
+) -> list[tuple[Path, Any]]:
+    def under(key: str, path: Path) -> bool:
+        return f"{dotted(*path)}.".startswith(f"{key}.")
+
+    for key in keys or ():
+        if not any(path and under(key, path) for path, _ in found):
+            names = [dotted(*path) for path, _ in found if path]
+            has = f"has the keys {names}" if names else "is no Dict or Tuple"
+            raise UnusableEnvError(f"{setting} names {key!r}, but the observation {has}")
+    chosen = [leaf for leaf in found if keys is None or any(under(key, leaf[0]) for key in keys)]
+    chosen = [(path, space) for path, space in chosen if 0 not in (space.shape or ())]
+    if not chosen:
+        raise UnusableEnvError("the observation is empty; a policy needs at least one input")
+    return chosen
+
+
+def _part(path: Path, space: Any) -> Part:
+    shape = tuple(map(int, getattr(space, "shape", None) or ()))
+    if isinstance(space, gym_spaces.Discrete | gym_spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, gym_spaces.Discrete) else space.nvec
+        ranges = zip(np.ravel(space.start).tolist(), np.ravel(counts).tolist(), strict=True)
+        return Part(path, "category", shape, space.dtype.name, categories=tuple(ranges))
+    if not isinstance(space, gym_spaces.Box | gym_spaces.MultiBinary):
+        raise UnusableEnvError(
+            f"{dotted('observation', *path)} is a {type(space).__name__} space. Observations can "
+            "be Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, in Dicts and Tuples. "
+            "Convert it with env.wrappers, or leave it out of env.actor_keys and env.critic_keys"
+        )
+    dtype = np.dtype(space.dtype)
+    if isinstance(space, gym_spaces.Box) and dtype == np.uint8 and 2 <= len(shape) <= 4:
+        channels_last = len(shape) > 2 and (shape[-1] <= 4 or shape[-1] < min(shape[-3:-1]))
+        sides = shape[-3:-1] if channels_last else shape[-2:]
+        if min(sides) >= SMALLEST_IMAGE_SIDE and space.high.max() == 255:
+            return Part(path, "image", shape, "uint8", channels_last=channels_last)
+    return Part(path, "vector", shape, "float32" if dtype.kind == "f" else dtype.name)
+
+
+def _action_bounds(space: Any, options: SpaceOptions) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(space, gym_spaces.Discrete):
+        if options.action_low is not None or options.action_high is not None:
+            raise UnusableEnvError("env.action_low and env.action_high need a Box; remove them")
+        return np.array([space.start], float), np.array([space.start + space.n - 1], float)
+    if not isinstance(space, gym_spaces.Box):
+        raise UnusableEnvError(
+            f"the action space is a {type(space).__name__}. SAC takes Gymnasium's Box or Discrete, "
+            "and TD3 a Box; map the actions to one of those with env.wrappers"
+        )
+    own_low, own_high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+    low = _override(own_low, options.action_low, "env.action_low", space.dtype)
+    high = _override(own_high, options.action_high, "env.action_high", space.dtype)
+    for index in np.flatnonzero((abs(low) > UNBOUNDED) | (abs(high) > UNBOUNDED)):
+        raise UnusableEnvError(
+            f"action dimension {index} is unbounded ({low[index]:g} to {high[index]:g}), so "
+            "actions cannot be scaled to it. Set env.action_low and env.action_high"
+        )
+    for index in np.flatnonzero((low < own_low) | (high > own_high) | (low > high)):
+        raise UnusableEnvError(
+            f"env.action_low and env.action_high give action dimension {index} the range "
+            f"{low[index]:g} to {high[index]:g}; it must rise, within the env's "
+            f"{own_low[index]:g} to {own_high[index]:g}"
+        )
+    return low, high
+
+
+def _override(own: np.ndarray, given: Any, setting: str, dtype: Any) -> np.ndarray:
+    if given is None:
+        return own
+    if np.size(given) not in (1, len(own)):
+        raise UnusableEnvError(f"{setting} has {np.size(given)} numbers; give 1 or {len(own)}")
+    # Rounded as the env's own bounds were, so that repeating one of those is allowed.
+    return np.broadcast_to(np.array(given).astype(dtype), own.shape).astype(float)

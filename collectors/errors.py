@@ -1,0 +1,9 @@
+"""What can be wrong with an env, as opposed to a crash inside it."""
+
+
+class UnusableEnvError(ValueError):
+    """The env, or how it was asked for, cannot be trained on. The message gives the remedy."""
+
+
+class NotFiniteError(ArithmeticError):
+    """The env returned NaN or an infinity."""

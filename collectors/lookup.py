@@ -1,0 +1,55 @@
+"""Finds the envs and wrappers that a config names."""
+
+import difflib
+import os
+import sys
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from collectors.errors import UnusableEnvError
+
+
+def import_user_module(name: str, setting: str) -> Any:
+    """Look in the working directory last, so that a file there cannot hide a package."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return import_module(name)
+    except Exception as error:
+        raise UnusableEnvError(
+            f"{setting} names the module {name!r}, which cannot be imported ({error!r}). "
+            "Install it, or run from the folder that holds it"
+        ) from None
+
+
+def find_spec(env_id: str) -> EnvSpec:
+    module, _, name = env_id.rpartition(":")
+    if module:
+        import_user_module(module, "env.id")
+    if name not in gym.registry:
+        by_lower_case = {known.lower(): known for known in gym.registry}
+        close = difflib.get_close_matches(name.lower(), by_lower_case, 8)
+        if close:  # the newest version of the closest name
+            stem = gym.registry[by_lower_case[close[0]]].name
+            versions = [spec for spec in gym.registry.values() if spec.name == stem]
+            hint = f"did you mean {max(versions, key=lambda spec: spec.version or 0).id}?"
+        else:
+            hint = "for an env of your own, write module:Id, with the module that registers it"
+        raise UnusableEnvError(f"env.id is {env_id!r}, which is not registered; {hint}")
+    return gym.registry[name]
+
+
+def find_wrapper(entry: str | Mapping[str, Any]) -> tuple[Callable[..., Any], Mapping[str, Any]]:
+    """Read `Name`, `module:Name` or `{module:Name: {argument: value}}`."""
+    ((name, kwargs),) = entry.items() if isinstance(entry, Mapping) else [(entry, None)]
+    module, _, attribute = name.replace(":", ".").rpartition(".")
+    source = import_user_module(module or "gymnasium.wrappers", "env.wrappers")
+    if not callable(wrapper := getattr(source, attribute, None)):
+        close = difflib.get_close_matches(attribute, dir(source), 1)
+        hint = f"did you mean {close[0]}?" if close else "write module:Class"
+        raise UnusableEnvError(f"env.wrappers: {source.__name__} has no {attribute!r}; {hint}")
+    return wrapper, kwargs or {}

@@ -1,0 +1,1 @@
+"""A vector env whose envs live in worker processes."""

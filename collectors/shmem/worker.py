@@ -1,0 +1,172 @@
+"""What runs in a worker process: a few envs, writing into their rows of the shared arrays."""
+
+import copy
+import os
+import pickle
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from gymnasium import Env
+from gymnasium.vector import AutoresetMode
+
+from collectors.checks import check_observation, checked_call
+from collectors.errors import UnusableEnvError
+from collectors.process import protect_closing
+from collectors.shmem import infos
+from collectors.shmem.arrays import Channel, map_arrays
+from collectors.structure import dotted, leaf_at, leaves, map_leaves, structure_of
+
+SPIN_SECONDS = 5e-4  # waking a sleeping process takes as long as a step of a fast env
+
+
+class Worker:
+    """Each public method is a command. `ids` are positions in the whole vector."""
+
+    def __init__(self) -> None:
+        self._envs: dict[int, Env] = {}
+        self._ended: set[int] = set()
+        self._checked: set[int] = set()
+        self.current = -1  # the env to blame for an exception
+
+    def build(self, makers: dict[int, Callable[[], Env]]) -> list[tuple[Any, ...]]:
+        for self.current, make in makers.items():
+            self._envs[self.current] = make()
+        return [
+            (env.observation_space, env.action_space, env.metadata, env.render_mode)
+            for env in self._envs.values()
+        ]
+
+    def attach(self, descriptor: int, num_envs: int, mode: AutoresetMode) -> None:
+        env = next(iter(self._envs.values()))
+        obs = structure_of(env.observation_space, "the observation")
+        action = structure_of(env.action_space, "the action")
+        self._arrays = map_arrays(descriptor, num_envs, obs, action)
+        self._columns = {name: list(leaves(self._arrays[name])) for name in ("obs", "final_obs")}
+        self._mode = mode
+
+    def reset(self, ids: Sequence[int], seeds: Sequence[int | None], options: Any) -> Any:
+        found = []
+        for self.current, seed in zip(ids, seeds, strict=True):
+            env = self._envs[self.current]
+            obs, info = checked_call(env.reset, 2, seed=seed, options=options)
+            if self.current not in self._checked:
+                check_observation(env.observation_space, obs)
+            self._write("obs", obs)
+            self._ended.discard(self.current)
+            found.append(info)
+        return infos.pack(found)
+
+    def step(self, ids: Sequence[int]) -> Any:
+        arrays, found = self._arrays, []
+        rewards, terminations, truncations = (
+            arrays["rewards"],
+            arrays["terminated"],
+            arrays["truncated"],
+        )
+        for index in ids:
+            self.current = index
+            env = self._envs[index]
+            if index in self._ended:
+                if self._mode is AutoresetMode.DISABLED:
+                    raise RuntimeError("its episode has ended, and autoreset is disabled; reset it")
+                self._ended.remove(index)
+                (obs, info), reward, terminated, truncated = env.reset(), 0.0, False, False
+            else:
+                obs, reward, terminated, truncated, info = self._step(env, index)
+            rewards[index], terminations[index], truncations[index] = reward, terminated, truncated
+            if terminated or truncated:
+                if self._mode is AutoresetMode.SAME_STEP:
+                    self._write("final_obs", obs)
+                    final = {"final_obs": None, "final_info": copy.deepcopy(info)}
+                    obs, info = env.reset()
+                    info = final | info
+                else:
+                    self._ended.add(index)
+            self._write("obs", obs)
+            found.append(info)
+        return infos.pack(found)
+
+    def call(self, ids: Sequence[int], name: str, args: Any, kwargs: Any) -> list[Any]:
+        results = []
+        for self.current in ids:
+            attribute = self._envs[self.current].get_wrapper_attr(name)
+            results.append(attribute(*args, **kwargs) if callable(attribute) else attribute)
+        return results
+
+    def set_attr(self, ids: Sequence[int], values: Sequence[Any], name: str) -> None:
+        for self.current, value in zip(ids, values, strict=True):
+            self._envs[self.current].set_wrapper_attr(name, value)
+
+    def waiting_share(self) -> float:
+        """Try an env that will be thrown away: how much of a step's time needs no core?"""
+        (env,) = self._envs.values()
+        env.reset()
+        shares: list[float] = []
+        deadline = time.perf_counter() + 0.1
+        while len(shares) < 21 and time.perf_counter() < deadline:
+            action = env.action_space.sample()
+            start, start_cpu = time.perf_counter(), time.process_time()
+            _, _, terminated, truncated, _ = env.step(action)
+            shares.append(1 - (time.process_time() - start_cpu) / (time.perf_counter() - start))
+            if terminated or truncated:
+                env.reset()
+        return float(np.median(shares))
+
+    def close(self) -> None:
+        protect_closing()
+        while self._envs:
+            self._envs.popitem()[1].close()
+
+    def _step(self, env: Env, index: int) -> Any:
+        action = map_leaves(lambda column: column[index].copy(), self._arrays["actions"])
+        if index in self._checked:
+            return env.step(action)
+        result = checked_call(env.step, 5, action)
+        check_observation(env.observation_space, result[0])
+        self._checked.add(index)
+        return result
+
+    def _write(self, name: str, obs: Any) -> None:
+        for path, column in self._columns[name]:
+            value = leaf_at(obs, path) if path else obs
+            if np.shape(value) != column.shape[1:]:  # it would broadcast
+                raise UnusableEnvError(
+                    f"{dotted('observation', *path)} has the shape {np.shape(value)}, but its "
+                    f"space says {column.shape[1:]}. Correct one of them"
+                )
+            column[self.current] = value
+
+
+def serve(connection: Connection, may_spin: bool) -> None:
+    channel, worker = Channel(connection.fileno()), Worker()
+    try:
+        channel.send(pickle.dumps((True, None)))
+        while True:
+            spin_until = time.perf_counter() + SPIN_SECONDS
+            while may_spin and not channel.ready(0) and time.perf_counter() < spin_until:
+                os.sched_yield()
+            command, *args = channel.receive()
+            if command == "close":
+                return
+            try:
+                reply = getattr(worker, command)(*args)
+                fast = command == "step" and isinstance(reply, tuple)
+                body = (pickle if fast else cloudpickle).dumps((True, reply))
+            except Exception as error:
+                failure = (worker.current, _portable(error), traceback.format_exc())
+                body = cloudpickle.dumps((False, failure))
+            channel.send(body)
+    finally:
+        worker.close()
+
+
+def _portable(error: Exception) -> Exception:
+    try:
+        return cloudpickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        return RuntimeError(f"{type(error).__name__}: {error}")

@@ -1,0 +1,100 @@
+"""The parent's side of the worker processes: sharing envs out, asking, and noticing deaths."""
+
+import contextlib
+import os
+import pickle
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from collectors.process import Child, end_children, pickled
+from collectors.shmem.arrays import Channel
+from collectors.shmem.worker import serve
+
+PROBE_SECONDS = 2.0
+
+
+class Workers:
+    def __init__(self, num_envs: int, count: int, fds: Sequence[int] = ()) -> None:
+        self.shares = [share.tolist() for share in np.array_split(np.arange(num_envs), count)]
+        self._children: list[Child] = []
+        self._channels: list[Channel] = []
+        self._unanswered: list[int] = []
+        self.close = weakref.finalize(self, _close, self._children, os.getpid())
+        for number in range(count):
+            self._children.append(Child(serve, count <= core_count(), fds=fds))
+            self._channels.append(Channel(self._children[-1].connection.fileno()))
+            self._unanswered.append(number)  # each says when it is ready
+
+    def ask(
+        self,
+        commands: Mapping[int, tuple[Any, ...]],
+        dumps: Callable[[Any], bytes] = cloudpickle.dumps,
+        seconds: float | None = None,
+    ) -> list[Any]:
+        """Send commands by worker number, and return the replies in that order."""
+        if not self.close.alive:
+            raise RuntimeError("the vector env is closed")
+        while self._unanswered:  # left by a call that was interrupted
+            self._reply(None)
+        for number, body in [(number, dumps(command)) for number, command in commands.items()]:
+            with contextlib.suppress(ConnectionError):  # noticed when reading
+                self._channels[number].send(body)
+            self._unanswered.append(number)
+        replies = [self._reply(seconds) for _ in commands]
+        for succeeded, reply in replies:
+            if not succeeded:
+                index, error, trace = reply
+                error.add_note(f"Raised by env {index}, in its worker process:\n{trace}")
+                raise error
+        return [reply for _, reply in replies]
+
+    def _reply(self, seconds: float | None) -> Any:
+        number = self._unanswered[0]
+        child, channel = self._children[number], self._channels[number]
+        try:
+            # A process that the env forked can keep a dead worker's socket open.
+            while not channel.ready(seconds or 1.0):
+                if seconds:
+                    raise TimeoutError
+                if child.wait(0):
+                    raise EOFError
+            reply = channel.receive()
+        except (EOFError, ConnectionError):
+            fate = child.fate()
+            self.close()
+            raise RuntimeError(f"the worker of envs {self.shares[number]} {fate}") from None
+        del self._unanswered[0]
+        return reply
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def best_count(makers: Sequence[Callable[[], Any]]) -> int:
+    """A worker for each core if steps compute, and for each env if they mostly wait."""
+    if len(makers) <= core_count():
+        return len(makers)
+    probe = Workers(1, 1)
+    try:
+        probe.ask({0: ("build", {0: makers[0]})}, pickled)
+        try:
+            (waiting,) = probe.ask({0: ("waiting_share",)}, seconds=PROBE_SECONDS)
+        except Exception:  # very slow, or broken in a way that the real envs will report
+            return len(makers)
+    finally:
+        probe.close()
+    return len(makers) if waiting > 0.25 else core_count()
+
+
+def _close(children: list[Child], owner: int) -> None:
+    if os.getpid() == owner:
+        for child in children:
+            with contextlib.suppress(OSError):
+                os.set_blocking(child.connection.fileno(), False)
+                Channel(child.connection.fileno()).send(pickle.dumps(("close",)))
+        end_children(children, patience=1.0, closing=3.0)

@@ -1,0 +1,5 @@
+# Hopper-v5, which needs the mujoco extra.
+env:
+  id: Hopper-v5
+train:
+  learning_starts: 10_000

@@ -1,0 +1,1 @@
+"""Batches to weights. Nothing here knows the buffer, an env or the logger."""

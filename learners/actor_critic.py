@@ -1,0 +1,139 @@
+"""What the algorithms share: their networks, their state, and the work around one step."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from learners.inputs import Features, Inputs
+from learners.interface import Batch, Metrics, Settings, Spaces
+from learners.networks import Network, TwinCritic
+from learners.numpy_policy import Head
+from learners.optim import Adam
+from learners.policy import Policy
+
+Step: TypeAlias = Callable[[Batch, bool], Metrics]
+
+# Settings that a step reads from tensors, so that one compiled update serves all their values.
+TENSOR_SETTINGS = ("gamma", "tau", "lr", "target_noise", "target_noise_clip")
+
+
+class State(NamedTuple):
+    """One batch of states, as each side sees it."""
+
+    actor: Features
+    critic: Features
+
+
+class ActorCritic(nn.Module):
+    """A subclass writes `step`: tensors in and out, with no random draw and no read of a value.
+
+    That is what lets the same function run eagerly, compiled, or as a CUDA graph.
+    """
+
+    head: ClassVar[Head]
+    noise_draws: ClassVar[int]  # standard normal actions that a step needs for each row
+
+    gamma: Tensor
+    tau: Tensor
+    lr: Tensor
+    target_noise: Tensor
+    target_noise_clip: Tensor
+
+    def __init__(self, spaces: Spaces, settings: Settings, device: torch.device | str) -> None:
+        super().__init__()
+        self.spaces = spaces
+        self.settings = settings
+        self.device = torch.device(device)
+        self.updates = 0
+        self.fast_step: Step | None = None
+        weight_seed, self._noise_seed = map(
+            int, np.random.SeedSequence(settings.seed).generate_state(2)
+        )
+        self._generator = torch.Generator(self.device)
+        for name in TENSOR_SETTINGS:
+            value = torch.tensor(float(getattr(settings, name)))
+            self.register_buffer(name, value, persistent=False)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(weight_seed)
+            self._build_networks()
+        self.build()
+        self.to(self.device)
+
+    def _build_networks(self) -> None:
+        spaces, settings = self.spaces, self.settings
+        self.acting = Policy(spaces, settings, self.head)
+        self.privileged = Inputs(spaces.critic, settings.normalize_obs) if spaces.critic else None
+        inputs = self.privileged or self.acting.inputs
+        self.critic = TwinCritic(inputs, spaces.action_dim, spaces.discrete, settings)
+        self.target_critic = frozen_copy(self.critic)
+        self.actor_optimizer = Adam(self.actor.parameters())
+        self.critic_optimizer = Adam(self.critic.parameters())
+        self._shifts_images = bool(
+            settings.image_shift and (inputs.image_parts or self.acting.inputs.image_parts)
+        )
+
+    def build(self) -> None:
+        """Add the algorithm's own state."""
+        raise NotImplementedError
+
+    def step(self, batch: Batch, train_actor: bool) -> Metrics:
+        raise NotImplementedError
+
+    @property
+    def actor(self) -> Network:
+        return self.acting.network
+
+    def policy(self) -> Policy:
+        return self.acting
+
+    def update(self, batch: Batch) -> Metrics:
+        self.updates += 1
+        train_actor = self.updates % self.settings.policy_delay == 0
+        return (self.fast_step or self.step)(self.with_noise(batch), train_actor)
+
+    def with_noise(self, batch: Batch) -> Batch:
+        """Add the random numbers of this update. They follow from the seed and its number alone."""
+        generator = self._generator.manual_seed(self._noise_seed + self.updates)
+        rows = len(batch["rewards"])
+        shape = (self.noise_draws, rows, self.spaces.action_dim)
+        batch = {**batch, "noise": torch.randn(shape, generator=generator, device=self.device)}
+        if self._shifts_images:
+            most = self.settings.image_shift
+            batch["shifts"] = torch.randint(
+                -most, most + 1, (2, rows, 2), generator=generator, device=self.device
+            )
+        return batch
+
+    def states(self, batch: Batch) -> tuple[State, State]:
+        """The batch's states and next states."""
+        states = []
+        for prefix, shifts in zip(("", "next_"), batch.get("shifts", (None, None)), strict=True):
+            actor = critic = self.acting.inputs(batch[f"{prefix}obs"], shifts)
+            if self.privileged is not None:
+                critic = self.privileged(batch[f"{prefix}critic"], shifts)
+            states.append(State(actor, critic))
+        return states[0], states[1]
+
+    def observe(self, rows: Batch) -> None:
+        """Count new rows, given on the host, into the observation statistics."""
+        self.acting.inputs.observe(rows["obs"])
+        if self.privileged is not None:
+            self.privileged.observe(rows["critic"])
+
+    def tensors(self) -> list[Tensor]:
+        """Every tensor that a step reads or writes, the batch apart."""
+        return [*self.parameters(), *self.buffers()]
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"updates": self.updates}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.updates = state["updates"]
+
+
+def frozen_copy(network: Network) -> Network:
+    return copy.deepcopy(network).requires_grad_(False)

@@ -1,0 +1,52 @@
+"""SAC for discrete actions, with exact expectations (Christodoulou 2019, arXiv:1910.07207)."""
+
+import math
+
+import torch
+
+from learners.actor_critic import ActorCritic
+from learners.interface import Batch, Metrics
+from learners.optim import follow
+from learners.targets import td_target, twin_loss
+from learners.temperature import Temperature
+
+# The paper's 0.98 of the largest entropy holds the policy close to uniform for good.
+ENTROPY_SHARE = 0.5
+
+
+class DiscreteSAC(ActorCritic):
+    head = "categorical"
+    noise_draws = 0
+
+    def build(self) -> None:
+        entropy = ENTROPY_SHARE * math.log(self.spaces.action_dim)
+        self.temperature = Temperature(self.settings, default_entropy=entropy)
+
+    def step(self, batch: Batch, train_actor: bool) -> Metrics:
+        state, next_state = self.states(batch)
+        alpha = self.temperature.alpha()
+
+        with torch.no_grad():
+            next_log_probs = self.actor(next_state.actor).log_softmax(-1)
+            next_q = self.target_critic(next_state.critic).amin(0)
+            next_value = (next_log_probs.exp() * (next_q - alpha * next_log_probs)).sum(-1)
+            target = td_target(batch, next_value, self.gamma)
+
+        every_q = self.critic(state.critic)
+        q = every_q.gather(-1, batch["actions"][None, :, None].expand(2, -1, 1)).squeeze(-1)
+        squared_error, errors = twin_loss(q, target, batch.get("weights"))
+        critic_loss = 0.5 * squared_error
+        self.critic_optimizer.minimize(critic_loss, self.lr)
+        metrics = {"critic_loss": critic_loss.detach(), "q": q.detach().mean(), "errors": errors}
+
+        if train_actor:
+            log_probs = self.actor(state.actor).log_softmax(-1)
+            probs = log_probs.exp()
+            actor_loss = (probs * (alpha * log_probs - every_q.detach().amin(0))).sum(-1).mean()
+            self.actor_optimizer.minimize(actor_loss, self.lr)
+            entropy = -(probs * log_probs).detach().sum(-1).mean()
+            self.temperature.tune(entropy, self.lr)
+            metrics |= {"actor_loss": actor_loss.detach(), "entropy": entropy, "ent_coef": alpha}
+
+        follow(self.target_critic, self.critic, self.tau)
+        return metrics

@@ -1,0 +1,79 @@
+"""A dense policy in NumPy, so that a collector starts without torch and acts in microseconds."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from learners.interface import Part
+
+LOG_STD_RANGE = (-20.0, 2.0)  # as in the SAC authors' code
+NORMALIZED_LIMIT = 10.0  # a feature that was constant so far must not swamp the rest
+
+Head: TypeAlias = Literal["gaussian", "deterministic", "categorical"]
+
+
+class NumpyPolicy:
+    """Computes what `learners.policy.Policy` does, from its packed weights."""
+
+    def __init__(
+        self,
+        parts: Sequence[Part],
+        shapes: Mapping[str, tuple[int, ...]],
+        head: Head,
+        exploration_noise: float,
+    ) -> None:
+        self._parts = parts
+        self._shapes = shapes
+        self._head = head
+        self._exploration_noise = exploration_noise
+        self._layers: list[tuple[np.ndarray, np.ndarray]] = []
+        self._statistics: list[np.ndarray] = []
+
+    def load(self, weights: np.ndarray) -> None:
+        ends = np.cumsum([np.prod(shape) for shape in self._shapes.values()])
+        arrays = {
+            name: values.reshape(shape)
+            for (name, shape), values in zip(
+                self._shapes.items(), np.split(weights, ends[:-1]), strict=True
+            )
+        }
+        dense = [values for name, values in arrays.items() if name.startswith("network.")]
+        self._layers = list(zip(dense[::2], dense[1::2], strict=True))
+        self._statistics = [values for name, values in arrays.items() if name.startswith("inputs.")]
+
+    def __call__(self, obs: Any, noise: np.ndarray | None = None) -> np.ndarray:
+        x = self._vector(obs)
+        if self._statistics:
+            mean, scale = self._statistics
+            x = ((x - mean) * scale).clip(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
+        for weight, bias in self._layers[:-1]:
+            x = x @ weight
+            x += bias
+            np.maximum(x, 0, out=x)
+        weight, bias = self._layers[-1]
+        return self._act(x @ weight + bias, noise)
+
+    def _vector(self, obs: Any) -> np.ndarray:
+        columns = []
+        for part in self._parts:
+            values = obs[part.name] if part.name else obs
+            values = values.reshape(len(values), -1)
+            if part.kind == "vector":
+                columns.append(values)
+            for index, (first, count) in enumerate(part.categories):
+                columns.append(values[:, index, None] == np.arange(first, first + count))
+        return np.concatenate(columns, axis=1, dtype=np.float32)
+
+    def _act(self, outputs: np.ndarray, noise: np.ndarray | None) -> np.ndarray:
+        if self._head == "categorical":
+            return (outputs if noise is None else outputs + noise).argmax(-1)
+        if self._head == "deterministic":
+            actions = np.tanh(outputs)
+            if noise is None:
+                return actions
+            return (actions + self._exploration_noise * noise).clip(-1.0, 1.0)
+        dim = outputs.shape[1] // 2
+        if noise is None:
+            return np.tanh(outputs[:, :dim])
+        return np.tanh(outputs[:, :dim] + np.exp(outputs[:, dim:].clip(*LOG_STD_RANGE)) * noise)

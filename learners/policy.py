@@ -1,0 +1,80 @@
+"""The acting part of a learner, and the copies of it that collectors hold."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from learners.distributions import squashed_gaussian
+from learners.inputs import Inputs
+from learners.interface import Observation, Settings, Spaces
+from learners.networks import Dense, Network
+from learners.numpy_policy import Head, NumpyPolicy
+
+
+class Policy(nn.Module):
+    """Raw observations to actions in [-1, 1], or to the indices of discrete actions."""
+
+    def __init__(self, spaces: Spaces, settings: Settings, head: Head) -> None:
+        super().__init__()
+        self.head = head
+        self.exploration_noise = settings.exploration_noise
+        self.inputs = Inputs(spaces.actor, settings.normalize_obs)
+        outputs = spaces.action_dim * (2 if head == "gaussian" else 1)
+        self.network = Network(self.inputs, outputs, settings)
+
+    def forward(self, obs: Observation, noise: Tensor | None = None) -> Tensor:
+        """Deterministic without noise, which is standard normal, or Gumbel for discrete actions."""
+        outputs = self.network(self.inputs(obs))
+        if self.head == "categorical":
+            return (outputs if noise is None else outputs + noise).argmax(-1)
+        if self.head == "gaussian":
+            if noise is None:
+                return outputs.chunk(2, dim=-1)[0].tanh()
+            return squashed_gaussian(outputs, noise)[0]
+        if noise is None:
+            return outputs.tanh()
+        return (outputs.tanh() + self.exploration_noise * noise).clamp(-1.0, 1.0)
+
+
+class TorchPolicy:
+    """A float32 copy of a policy on the CPU, called with NumPy arrays."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = copy.deepcopy(policy).cpu().requires_grad_(False)
+        for module in self._policy.modules():
+            if isinstance(module, Dense):
+                module.bf16 = False
+
+    def load(self, weights: np.ndarray) -> None:
+        tensors = list(_weights(self._policy).values())
+        pieces = torch.from_numpy(weights).split([tensor.numel() for tensor in tensors])
+        for tensor, piece in zip(tensors, pieces, strict=True):
+            tensor.copy_(piece.view_as(tensor))
+
+    def __call__(self, obs: Any, noise: np.ndarray | None = None) -> np.ndarray:
+        if isinstance(obs, Mapping):
+            obs = {name: torch.tensor(values) for name, values in obs.items()}
+        else:
+            obs = torch.tensor(obs)
+        return self._policy(obs, None if noise is None else torch.from_numpy(noise)).numpy()
+
+
+def packed_weights(policy: Policy) -> Tensor:
+    """Everything that acting needs, statistics included, as one new vector."""
+    return torch.cat([tensor.detach().reshape(-1) for tensor in _weights(policy).values()])
+
+
+def acting_copy(policy: Policy) -> NumpyPolicy | TorchPolicy:
+    """A picklable policy for the CPU, which acts once it has loaded `packed_weights`."""
+    if policy.inputs.image_parts:
+        return TorchPolicy(policy)
+    shapes = {name: tuple(tensor.shape) for name, tensor in _weights(policy).items()}
+    return NumpyPolicy(policy.inputs.dense_parts, shapes, policy.head, policy.exploration_noise)
+
+
+def _weights(policy: Policy) -> dict[str, Tensor]:
+    return {**dict(policy.named_parameters()), **dict(policy.named_buffers())}

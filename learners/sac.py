@@ -1,0 +1,45 @@
+"""Soft Actor-Critic with automatic entropy tuning (Haarnoja et al. 2018, arXiv:1812.05905)."""
+
+import torch
+
+from learners.actor_critic import ActorCritic
+from learners.distributions import squashed_gaussian
+from learners.interface import Batch, Metrics
+from learners.optim import follow
+from learners.targets import td_target, twin_loss
+from learners.temperature import Temperature
+
+
+class SAC(ActorCritic):
+    head = "gaussian"
+    noise_draws = 2
+
+    def build(self) -> None:
+        self.temperature = Temperature(self.settings, default_entropy=-self.spaces.action_dim)
+
+    def step(self, batch: Batch, train_actor: bool) -> Metrics:
+        state, next_state = self.states(batch)
+        noise, next_noise = batch["noise"]
+        alpha = self.temperature.alpha()
+
+        with torch.no_grad():
+            next_action, next_log_prob = squashed_gaussian(self.actor(next_state.actor), next_noise)
+            next_q = self.target_critic(next_state.critic, next_action).amin(0)
+            target = td_target(batch, next_q - alpha * next_log_prob, self.gamma)
+
+        q = self.critic(state.critic, batch["actions"])
+        squared_error, errors = twin_loss(q, target, batch.get("weights"))
+        critic_loss = 0.5 * squared_error
+        self.critic_optimizer.minimize(critic_loss, self.lr)
+        metrics = {"critic_loss": critic_loss.detach(), "q": q.detach().mean(), "errors": errors}
+
+        if train_actor:
+            action, log_prob = squashed_gaussian(self.actor(state.actor), noise)
+            actor_loss = (alpha * log_prob - self.critic(state.critic, action).amin(0)).mean()
+            self.actor_optimizer.minimize(actor_loss, self.lr)
+            entropy = -log_prob.detach().mean()
+            self.temperature.tune(entropy, self.lr)
+            metrics |= {"actor_loss": actor_loss.detach(), "entropy": entropy, "ent_coef": alpha}
+
+        follow(self.target_critic, self.critic, self.tau)
+        return metrics

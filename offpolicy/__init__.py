@@ -1,0 +1,51 @@
+"""SAC and TD3 in PyTorch, around one replay buffer in shared memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from collectors.rollout import RolloutBuffer
+    from collectors.shmem.vector_env import ShmemVectorEnv
+    from learners.targets import bootstrap_mask
+    from offpolicy.errors import ConfigError, TrainingError
+    from offpolicy.policy import load_policy
+    from offpolicy.replay.buffer import ReplayBuffer
+    from offpolicy.replay.rollout_ring import RolloutRingBuffer
+    from offpolicy.training.api import train
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConfigError",
+    "ReplayBuffer",
+    "RolloutBuffer",
+    "RolloutRingBuffer",
+    "ShmemVectorEnv",
+    "TrainingError",
+    "bootstrap_mask",
+    "load_policy",
+    "train",
+]
+
+# Loaded on first use, so that the buffer comes without Gymnasium and `--help` without torch.
+_MODULES = {
+    "ConfigError": "offpolicy.errors",
+    "ReplayBuffer": "offpolicy.replay.buffer",
+    "RolloutBuffer": "collectors.rollout",
+    "RolloutRingBuffer": "offpolicy.replay.rollout_ring",
+    "ShmemVectorEnv": "collectors.shmem.vector_env",
+    "TrainingError": "offpolicy.errors",
+    "bootstrap_mask": "learners.targets",
+    "load_policy": "offpolicy.policy",
+    "train": "offpolicy.training.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'offpolicy' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from offpolicy.commands.main import run
+
+run()

@@ -1,0 +1,22 @@
+"""print the resolved config, or list the presets"""
+
+import argparse
+
+from offpolicy.commands import train
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    train.add_arguments(parser)
+    parser.add_argument("--list", action="store_true", help="name the presets")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from offpolicy.config.loading import load, to_yaml
+    from offpolicy.config.sources import presets
+
+    if arguments.list:
+        for name, path in presets().items():
+            print(f"{name:<18}{path.read_text().splitlines()[0].removeprefix('# ')}")
+    else:
+        print(to_yaml(load(arguments.sources, find_env=True)), end="")
+    return 0

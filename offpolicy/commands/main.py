@@ -1,0 +1,75 @@
+"""Parses the command line, and turns errors into messages and exit statuses."""
+
+import argparse
+import gc
+import os
+import sys
+from collections.abc import Sequence
+
+import offpolicy
+from offpolicy.commands import collect, config, doctor, evaluate, resume, train
+from offpolicy.console import say
+from offpolicy.errors import ConfigError, TrainingError
+
+COMMANDS = {
+    "train": train,
+    "resume": resume,
+    "eval": evaluate,
+    "collect": collect,
+    "config": config,
+    "doctor": doctor,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("offpolicy", description=offpolicy.__doc__, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=offpolicy.__version__)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in COMMANDS.items():
+        about = module.__doc__
+        module.add_arguments(
+            commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        )
+    argv = list(sys.argv[1:] if argv is None else argv)
+    if not argv or argv[0] not in COMMANDS:
+        parser.parse_args(argv or ["--help"])
+    command = commands.choices[argv[0]]
+    try:
+        _refuse_foreign_flags(argv[1:], command)
+        return COMMANDS[argv[0]].run(command.parse_intermixed_args(argv[1:]))
+    except ConfigError as error:
+        for problem in error.problems:
+            say(f"error: {problem}")
+        return 2
+    except TrainingError as error:
+        say(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        say("ended at once; any earlier checkpoint is kept")
+        return 130
+
+
+def _refuse_foreign_flags(words: list[str], command: argparse.ArgumentParser) -> None:
+    """Answer `--total-timesteps 1000` with what to type here."""
+    from offpolicy.config.hints import unknown_key
+
+    problems = []
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        flag, _, value = word.partition("=")
+        if flag.startswith("--") and flag != "--" and flag not in command._option_string_actions:
+            problems.append(
+                unknown_key(flag, value or ("" if following.startswith("--") else following))
+            )
+    if problems:
+        raise ConfigError(*problems)
+
+
+def run() -> None:
+    try:
+        status = main()
+        sys.stdout.flush()
+    except BrokenPipeError:  # as in `offpolicy config | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    gc.freeze()  # a last collection over torch's objects takes a third of a second
+    sys.exit(status)

@@ -1,0 +1,29 @@
+"""train a policy"""
+
+import argparse
+import signal
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from offpolicy.training.signals import StopRequest
+
+SOURCES_HELP = "presets, YAML files and key=value overrides; later ones win, overrides over all"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sources", nargs="*", metavar="CONFIG|key=value", help=SOURCES_HELP)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    return train_from(lambda: arguments.sources)
+
+
+def train_from(sources: Callable[[], Sequence[Any]]) -> int:
+    stop = StopRequest()
+    stop.catch_signals()  # before the slow imports, and until the process ends
+    from offpolicy.training.api import train_until
+
+    summary = train_until(stop, sources())
+    print(summary.run_dir)
+    reason = summary.reason or ""
+    return 128 + signal.Signals[reason] if reason in ("SIGINT", "SIGTERM") else 0

@@ -1,0 +1,1 @@
+"""The typed schema, and how files, presets and overrides become a checked config."""

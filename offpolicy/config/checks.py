@@ -1,0 +1,84 @@
+"""What is wrong with settings taken together."""
+
+import re
+from collections.abc import Iterator
+
+from offpolicy.config.schema import Config
+
+
+def problems(config: Config) -> Iterator[tuple[str, str]]:
+    """Each problem, with the key whose origin should stand before it."""
+    env, replay, train = config.env, config.replay, config.train
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]{1,3})?", config.device):
+        yield "device", f"device is {config.device!r}, but must be auto, cpu, cuda, cuda:N or mps"
+    if config.resume and config.run_dir is None:
+        yield "resume", "resume=true needs a run_dir, so that a repeated command finds its run"
+    if replay.capacity < train.learning_starts:
+        yield (
+            "replay.capacity",
+            (
+                f"replay.capacity ({replay.capacity}) is below train.learning_starts "
+                f"({train.learning_starts}), so training would never begin; raise the one "
+                "or lower the other"
+            ),
+        )
+    if replay.capacity < env.num_envs:
+        yield (
+            "replay.capacity",
+            (
+                f"replay.capacity ({replay.capacity}) is below env.num_envs ({env.num_envs}), so "
+                "one step would not fit; raise it"
+            ),
+        )
+    if train.stop_return is not None and not (config.eval.episodes and config.eval.every):
+        yield (
+            "train.stop_return",
+            (
+                "train.stop_return is judged by evaluations, so eval.every and eval.episodes must be "
+                "above 0"
+            ),
+        )
+    if env.autoreset and env.vectorization != "native":
+        yield "env.autoreset", "env.autoreset needs env.vectorization=native; otherwise remove it"
+    for key, keys in (("env.actor_keys", env.actor_keys), ("env.critic_keys", env.critic_keys)):
+        if keys == []:
+            yield key, f"{key} is empty; name at least one key, or use null for all"
+    for wrapper in env.wrappers:
+        arguments = list(wrapper.values()) if isinstance(wrapper, dict) else []
+        if not isinstance(wrapper, str) and not (
+            len(arguments) == 1 and isinstance(arguments[0], dict | None)
+        ):
+            yield (
+                "env.wrappers",
+                (
+                    f"env.wrappers has the entry {wrapper!r}; write `module:Class`, or "
+                    "`{module:Class: {argument: value}}`"
+                ),
+            )
+    if env.single_instance:
+        conflicts = {
+            "env.num_envs above 1": env.num_envs > 1 and env.vectorization != "native",
+            "collectors.count above 1": config.collectors.count > 1,
+            "collectors.restarts": config.collectors.restarts > 0,
+            "eval.env_kwargs": bool(config.eval.env_kwargs),
+            "replay.hindsight": replay.hindsight > 0,
+        }
+        for name in filter(conflicts.get, conflicts):
+            yield (
+                "env.single_instance",
+                (f"env.single_instance=true builds one env, and {name} needs another; drop one"),
+            )
+
+
+def env_problems(config: Config) -> Iterator[tuple[str, str]]:
+    """Looks the env and its wrappers up, which imports the modules that the config names."""
+    from collectors.errors import UnusableEnvError
+    from collectors.lookup import find_spec, find_wrapper
+
+    lookups = [("env.wrappers", find_wrapper, wrapper) for wrapper in config.env.wrappers]
+    for key, find, entry in [("env.id", find_spec, config.env.id), *lookups]:
+        try:
+            if entry is not None:
+                find(entry)
+        except UnusableEnvError as error:
+            yield key, str(error)

@@ -1,0 +1,112 @@
+"""From sources to a checked `Config`, with all problems reported together."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from offpolicy.config import checks, documents
+from offpolicy.config.documents import MOST_DEPTH, Bare
+from offpolicy.config.schema import FREE_FORM, PATHS, Config, assign, value_of
+from offpolicy.config.sources import Assignment, Sources, is_override
+from offpolicy.config.values import convert, free_form
+from offpolicy.errors import ConfigError
+
+PAPER_POLICY_DELAY = {"sac": 1, "td3": 2}
+
+
+def load(sources: Sequence[Any], *, find_env: bool = False) -> Config:
+    """Later sources win, and overrides win over all others."""
+    read = Sources()
+    for source in sorted(sources, key=is_override):
+        read.add(source)
+    config, problems = Config(), read.problems
+    origins = {assignment.key: assignment.origin for assignment in read.assignments}
+    failed: set[str] = set()
+    interpolated: dict[str, str] = {}
+
+    def apply(assignment: Assignment) -> None:
+        try:
+            _apply(config, assignment)
+        except ValueError as error:
+            failed.add(assignment.key)
+            problems.append(f"{assignment.origin}{error}")
+
+    for assignment in read.assignments:
+        key = _setting_of(assignment.key)
+        if isinstance(assignment.value, str) and "${" in assignment.value and key not in FREE_FORM:
+            interpolated[key] = assignment.value
+        else:
+            interpolated.pop(key, None)
+            apply(assignment)
+    for key, value in _resolve(config, interpolated, origins, problems).items():
+        apply(Assignment(key, value, origins.get(key, "")))
+
+    config.device = config.device.lower()
+    if config.algo.policy_delay == "auto":
+        config.algo.policy_delay = PAPER_POLICY_DELAY[config.algo.name]
+    for key in PATHS:
+        if path := value_of(config, key):
+            assign(config, key, os.path.expanduser(path))
+    found = list(checks.problems(config))
+    if find_env and not any(key == "env.wrappers" for key, _ in found):
+        found += checks.env_problems(config)
+    problems += [origins.get(key, "") + text for key, text in found if key not in failed]
+    if problems:
+        raise ConfigError(*dict.fromkeys(problems))
+    return config
+
+
+def to_yaml(config: Config, leave_out: Sequence[str] = ()) -> str:
+    tree = {key: value for key, value in asdict(config).items() if key not in leave_out}
+    return documents.dump(tree)
+
+
+def _setting_of(key: str) -> str:
+    return next((name for name in FREE_FORM if key.startswith(f"{name}.")), key)
+
+
+def _apply(config: Config, assignment: Assignment) -> None:
+    key, value = _setting_of(assignment.key), assignment.value
+    inner = assignment.key.split(".")[2:]
+    if len(inner) > MOST_DEPTH:
+        raise ValueError(f"{key} is nested more than {MOST_DEPTH} levels deep")
+    for name in reversed(inner):
+        value = {name: value}
+    value = convert(key, value)
+    assign(
+        config, key, _merged(value_of(config, key), value) if key in FREE_FORM and value else value
+    )
+
+
+def _merged(earlier: Any, later: Any) -> Any:
+    if not (isinstance(earlier, dict) and isinstance(later, dict)):
+        return later
+    return earlier | {name: _merged(earlier.get(name), value) for name, value in later.items()}
+
+
+def _resolve(
+    config: Config, interpolated: dict[str, str], origins: dict[str, str], problems: list[str]
+) -> dict[str, Any]:
+    """The values of settings that use OmegaConf's `${key}` or `${oc.env:NAME}`."""
+    tree = asdict(config)
+    nested = [key for key in origins if "${" in repr(value_of(config, _setting_of(key)))]
+    keys = dict.fromkeys([*interpolated, *map(_setting_of, nested)])
+    if not keys:
+        return {}
+    from omegaconf import OmegaConf
+
+    for key, text in interpolated.items():
+        section, _, name = key.rpartition(".")
+        (tree[section] if section else tree)[name] = str(text)
+    resolved = {}
+    for key in keys:
+        try:
+            value = OmegaConf.select(OmegaConf.create(tree), key)
+            if OmegaConf.is_config(value):
+                value = free_form(OmegaConf.to_container(value, resolve=True))
+            resolved[key] = Bare(value) if isinstance(value, str) else value
+        except Exception as error:  # OmegaConf lets its parser's and its resolvers' errors through
+            reason = str(error).partition("\n")[0]
+            problems.append(f"{origins.get(key, '')}{key} cannot be resolved: {reason}")
+    return resolved

@@ -1,0 +1,1 @@
+"""The packed replay ring, its samplers and files, and the rollout ring."""

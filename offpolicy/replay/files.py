@@ -1,0 +1,214 @@
+"""A saved buffer: an uncompressed .npz file, whose members carry zip's CRC-32.
+
+meta.npy holds JSON, rows.npy one record for each row, oldest first, and priorities.npy, if there is
+one, priority ** exponent for each row. Rows start at an aligned offset, so they can be mapped.
+"""
+
+import json
+import mmap
+import os
+import struct
+import threading
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from offpolicy.replay.layout import Layout
+from offpolicy.replay.ring import Ring
+from offpolicy.replay.sampler import Sampler
+from offpolicy.shared.segment import is_segment_file
+
+FORMAT, FORMAT_VERSION = "offpolicy replay", 1
+PIECE_BYTES = 1 << 22
+LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
+ZIP64_EXTRA_BYTES = 20
+PADDING_TAG = 0xD935  # the extra field that Android's zipalign pads with
+DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, KeyError, TypeError, ValueError)
+
+
+class ReplayFileError(ValueError):
+    pass
+
+
+def write(file: IO[bytes], ring: Ring, sampler: Sampler) -> None:
+    """Stream a snapshot into `file`. Writers wait meanwhile, but not for the disk's flush."""
+    with ring.lock, zipfile.ZipFile(file, "w") as archive:
+        meta = {
+            "format": FORMAT,
+            "version": FORMAT_VERSION,
+            "layout": ring.layout.to_plain(),
+            "capacity": ring.capacity,
+            "oldest": ring.oldest,
+            "rows": len(ring),
+            "priority_exponent": sampler.priority_exponent,
+        }
+        if sampler.priority_exponent is not None:
+            meta["largest_priority"] = sampler.priorities.largest
+            with archive.open("priorities.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, sampler.priorities.weights())
+        with archive.open("meta.npy", "w") as member:
+            npy.write_array(member, np.array(json.dumps(meta)))
+
+        entry = zipfile.ZipInfo("rows.npy")
+        padding = -(file.tell() + LOCAL_HEADER.size + len("rows.npy") + ZIP64_EXTRA_BYTES + 4) % 64
+        entry.extra = struct.pack("<HH", PADDING_TAG, padding) + bytes(padding)
+        with archive.open(entry, "w", force_zip64=True) as member:
+            member.write(_npy_header(ring.layout.dtype, len(ring)))
+            most = PIECE_BYTES // ring.layout.row_bytes
+            for span in ring.spans(ring.oldest, ring.committed, most):
+                member.write(ring.rows[span].reshape(-1).data)
+                if not ring.read_only:
+                    ring.lock.keep_alive()
+
+
+def _npy_header(dtype: np.dtype, count: int) -> bytes:
+    """Version 3, for field names in any alphabet. NumPy has no public writer for that one."""
+    text = repr({"descr": dtype.descr, "fortran_order": False, "shape": (count,)}).encode()
+    text += b" " * (-(len(text) + 13) % 64) + b"\n"
+    return npy.magic(3, 0) + struct.pack("<I", len(text)) + text
+
+
+class SavedBuffer:
+    """An open file, to be used in a `with` block."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._file = self.path.open("rb")
+        try:
+            with self._explaining():
+                self._read_meta()
+        except BaseException:
+            self._file.close()
+            raise
+
+    def __enter__(self) -> "SavedBuffer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def _read_meta(self) -> None:
+        if is_segment_file(self.path):
+            raise ReplayFileError(
+                f"{self.path} is a live buffer, not a saved one. Open it by passing path= with "
+                "the arguments that made it"
+            )
+        foreign = ReplayFileError(f"{self.path} is not a buffer that offpolicy saved")
+        if not b"PK\3\4".startswith(self._file.read(4)):
+            raise foreign
+        self._archive = zipfile.ZipFile(self._file)
+        if "meta.npy" not in self._archive.namelist():
+            raise foreign
+        text = str(self._small_array("meta.npy"))
+        if FORMAT not in text:
+            raise foreign
+        self.meta: dict[str, Any] = json.loads(text)
+        if self.meta["version"] > FORMAT_VERSION:
+            raise ReplayFileError(
+                f"{self.path} has format version {self.meta['version']}, which is newer than "
+                f"this offpolicy reads ({FORMAT_VERSION}). Upgrade offpolicy"
+            )
+        self.layout = Layout.from_plain(self.meta["layout"])
+        self.count: int = self.meta["rows"]
+        self.capacity: int = max(self.meta["capacity"], 1)
+        self.oldest: int = self.meta["oldest"]
+        # The rows are the end of their member, whatever the length of NumPy's header.
+        member_bytes = self._archive.getinfo("rows.npy").file_size
+        self._header_bytes = member_bytes - self.count * self.layout.row_bytes
+        if self._header_bytes <= 0:
+            raise EOFError("rows are missing")
+
+    def pieces(self, most: int) -> Iterator[np.ndarray]:
+        """The rows as bytes. The checksum is known to be right only once the last has come."""
+        row_bytes = self.layout.row_bytes
+        size = max(min(most, PIECE_BYTES // row_bytes), 1) * row_bytes
+        with self._explaining(), self._archive.open("rows.npy") as member:
+            member.read(self._header_bytes)
+            while piece := member.read(size):
+                yield np.frombuffer(piece, np.uint8).reshape(-1, row_bytes)
+
+    def copied(self, capacity: int, path: Path | None) -> Ring:
+        """A ring with the newest rows that fit, under their own serial numbers."""
+        if path is not None and path.exists():
+            raise FileExistsError(f"{path} exists; choose another path for the live buffer")
+        ring = Ring.create(self.layout, capacity, path)
+        try:
+            with ring.lock:
+                ring.start_at(self.oldest)
+                for piece in self.pieces(capacity):
+                    ring.append(piece)
+        except BaseException:
+            if path is not None:
+                path.unlink()
+            raise
+        return ring
+
+    def restore_priorities(self, ring: Ring, sampler: Sampler) -> None:
+        exponent = self.meta["priority_exponent"]
+        if exponent is not None and sampler.priority_exponent is not None:
+            with self._explaining(), ring.lock:
+                weights = self._small_array("priorities.npy")[self.count - len(ring) :]
+                sampler.priorities.restore(weights, self.meta["largest_priority"], exponent)
+
+    def mapped(self, verify: bool = True) -> "MappedRing":
+        if verify:
+            for _ in self.pieces(self.count):
+                pass
+        start = self._archive.getinfo("rows.npy").header_offset
+        whole = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+        start += LOCAL_HEADER.size + sum(LOCAL_HEADER.unpack_from(whole, start))
+        nbytes = self.count * self.layout.row_bytes
+        return MappedRing(self, np.frombuffer(whole, np.uint8, nbytes, start + self._header_bytes))
+
+    @property
+    def checksum(self) -> int:
+        return self._archive.getinfo("rows.npy").CRC
+
+    def _small_array(self, name: str) -> np.ndarray:
+        with self._archive.open(name) as member:
+            member.read()  # checks the sum before NumPy parses anything
+            member.seek(0)
+            return npy.read_array(member, allow_pickle=False)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except ReplayFileError:
+            raise
+        except (*DAMAGE, OSError, RuntimeError) as error:
+            cause = "it fails its checksum" if "CRC" in str(error) else error
+            raise ReplayFileError(
+                f"{self.path} is truncated or corrupt ({cause}); restore it from a copy"
+            ) from error
+
+
+class MappedRing(Ring):
+    """The rows of a saved file, in place."""
+
+    read_only = True
+
+    def __init__(self, saved: SavedBuffer, data: np.ndarray) -> None:
+        self.lock = threading.RLock()
+        self._source = (saved.path, saved.checksum)
+        counters = np.array([saved.oldest, saved.oldest + saved.count, 0]).data
+        self._bind(saved.layout, saved.count, counters, data)
+
+    def slots(self, serials: Any) -> Any:
+        return serials - self.oldest
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _map_again, self._source
+
+
+def _map_again(path: Path, checksum: int) -> MappedRing:
+    with SavedBuffer(path) as saved:
+        if saved.checksum != checksum:
+            raise FileNotFoundError(f"this handle is stale: {path} has been replaced")
+        return saved.mapped(verify=False)

@@ -1,0 +1,91 @@
+"""Proportional prioritised replay (Schaul et al. 2016, arXiv:1511.05952)."""
+
+import numpy as np
+
+from offpolicy.replay.ring import Ring
+
+SMALLEST_PRIORITY = 1e-6  # a row whose error is zero can still be drawn
+FAN_OUT = 16  # few wide levels suit NumPy, where each level costs a handful of calls
+MOST_TOP_NODES = 4096
+
+
+class SumTree:
+    def __init__(self, size: int) -> None:
+        self._levels: list[np.ndarray] = []  # the leaves first
+        while size > MOST_TOP_NODES:
+            size = -(-size // FAN_OUT)
+            self._levels.append(np.zeros(size * FAN_OUT))
+        self._levels.append(np.zeros(size))
+        self.leaves = self._levels[0]
+
+    def set(self, indices: np.ndarray, values: np.ndarray | float) -> None:
+        for level in self._levels[:-1]:
+            level[indices] = values
+            indices = indices // FAN_OUT
+            # Summed anew each time, so that rounding errors cannot pile up.
+            values = np.einsum("ij->i", level.reshape(-1, FAN_OUT).take(indices, axis=0))
+        self._levels[-1][indices] = values
+
+    def find(self, shares: np.ndarray) -> np.ndarray:
+        """The leaves at these shares, from 0 to 1, of the total. Never a leaf of weight zero."""
+        sums = self._levels[-1].cumsum()
+        mass = np.minimum(shares * sums[-1], np.nextafter(sums[-1], 0))
+        nodes = sums.searchsorted(mass, "right")
+        mass -= np.where(nodes > 0, sums[nodes - 1], 0.0)
+        rows = np.arange(len(shares))
+        for level in reversed(self._levels[:-1]):
+            sums = level.reshape(-1, FAN_OUT).take(nodes, axis=0).cumsum(axis=1)
+            mass = np.minimum(mass, np.nextafter(sums[:, -1], 0))
+            child = (sums > mass[:, None]).argmax(axis=1)
+            mass -= np.where(child > 0, sums[rows, child - 1], 0.0)
+            nodes = nodes * FAN_OUT + child
+        return nodes
+
+
+class Priorities:
+    """Belongs to the process that samples. Every method expects the ring's lock to be held."""
+
+    def __init__(self, ring: Ring, exponent: float) -> None:
+        self._ring = ring
+        self._exponent = exponent
+        self._tree = SumTree(ring.capacity)
+        self._oldest = self._seen = 0
+        self.largest = 1.0
+
+    def draw(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Serial numbers, and their weights in the tree."""
+        self._refresh()
+        ring = self._ring
+        slots = self._tree.find(shares)
+        serials = ring.oldest + (slots - ring.slots(ring.oldest)) % ring.capacity
+        return serials, self._tree.leaves[slots]
+
+    def update(self, serials: np.ndarray, errors: np.ndarray) -> None:
+        self._refresh()
+        held = serials >= self._ring.oldest  # the others were overwritten since they were drawn
+        priorities = np.maximum(np.abs(errors[held], dtype=np.float64), SMALLEST_PRIORITY)
+        self.largest = float(priorities.max(initial=self.largest))
+        self._tree.set(self._ring.slots(serials[held]), priorities**self._exponent)
+
+    def weights(self) -> np.ndarray:
+        """priority ** exponent for each row held, oldest first."""
+        self._refresh()
+        return self._tree.leaves[self._ring.slots(np.arange(self._oldest, self._seen))]
+
+    def restore(self, weights: np.ndarray, largest: float, exponent: float) -> None:
+        """The inverse of `weights`, which were taken with `exponent`."""
+        self._oldest, self._seen, self.largest = self._ring.oldest, self._ring.committed, largest
+        self._set(self._oldest, self._seen, weights ** (self._exponent / exponent))
+
+    def _refresh(self) -> None:
+        oldest, committed = self._ring.oldest, self._ring.committed
+        self._set(self._oldest, min(oldest, self._seen), 0.0)
+        self._set(max(self._seen, oldest), committed, self.largest**self._exponent)
+        self._oldest, self._seen = oldest, committed
+
+    def _set(self, first: int, end: int, weights: np.ndarray | float) -> None:
+        piece = 1 << 16  # bounds the tree's temporary arrays
+        for start in range(first, end, piece):
+            slots = self._ring.slots(np.arange(start, min(start + piece, end)))
+            values = weights if isinstance(weights, float) else weights[start - first :][:piece]
+            self._tree.set(slots, values)

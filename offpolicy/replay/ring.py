@@ -1,0 +1,107 @@
+"""Rows in a circle, and the counters that say which of them may be read.
+
+Every row has a serial number. The rows held are `oldest` up to, but not including, `committed`;
+both only grow, and change only under the lock. A writer first raises `oldest` past the rows that it
+will overwrite, then copies, then raises `committed`. If it is killed in between, what it wrote is
+outside the window, and there is nothing to repair.
+"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from offpolicy.replay.layout import Layout
+from offpolicy.shared.segment import Segment
+
+OLDEST, COMMITTED, EDITS = range(3)
+COUNTER_BYTES = 64
+
+
+class Ring:
+    """Every method expects the caller to hold `lock`."""
+
+    read_only = False
+    lock: Any
+
+    def __init__(self, layout: Layout, capacity: int, segment: Segment) -> None:
+        self._segment = segment
+        self.lock = segment.lock
+        counters = segment.memory[:COUNTER_BYTES].cast("q")
+        self._bind(layout, capacity, counters, np.frombuffer(segment.memory[COUNTER_BYTES:], "u1"))
+
+    def _bind(self, layout: Layout, capacity: int, counters: memoryview, data: np.ndarray) -> None:
+        self.layout = layout
+        self.capacity = capacity
+        self._counters = counters
+        self.rows = data.reshape(capacity, layout.row_bytes)
+        self.records = layout.records(self.rows)
+
+    @staticmethod
+    def create(layout: Layout, capacity: int, path: Path | None = None) -> "Ring":
+        nbytes = COUNTER_BYTES + capacity * layout.row_bytes
+        if path is None:
+            return Ring(layout, capacity, Segment.create(nbytes))
+        description = json.dumps([capacity, layout.to_plain()], sort_keys=True)
+        return Ring(layout, capacity, Segment.on_disk(path, nbytes, description))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ring, (self.layout, self.capacity, self._segment)
+
+    @property
+    def oldest(self) -> int:
+        return self._counters[OLDEST]
+
+    @property
+    def committed(self) -> int:
+        return self._counters[COMMITTED]
+
+    @property
+    def edits(self) -> int:
+        """Counts changes to committed rows. An index or a mirror that sees it rise starts anew."""
+        return self._counters[EDITS]
+
+    def __len__(self) -> int:
+        return self._counters[COMMITTED] - self._counters[OLDEST]
+
+    def slots(self, serials: Any) -> Any:
+        return serials % self.capacity
+
+    def spans(self, first: int, end: int, most: int) -> Iterator[slice]:
+        """The slots of the serials `first` up to `end`, as slices of at most `most` rows."""
+        while first < end:
+            slot = self.slots(first)
+            count = min(end - first, self.capacity - slot, max(most, 1))
+            yield slice(slot, slot + count)
+            first += count
+
+    def append(self, rows: np.ndarray) -> None:
+        counters, capacity = self._counters, self.capacity
+        first = counters[COMMITTED]
+        end = first + len(rows)
+        if end - capacity > counters[OLDEST]:
+            counters[OLDEST] = end - capacity
+        self._copy_in(rows, first % capacity)
+        counters[COMMITTED] = end
+
+    def _copy_in(self, rows: np.ndarray, slot: int) -> None:
+        room = self.capacity - slot
+        if len(rows) <= room:
+            self.rows[slot : slot + len(rows)] = rows
+        else:
+            self.rows[slot:] = rows[:room]
+            self.rows[: len(rows) - room] = rows[room:]
+
+    def overwrite(self, slots: np.ndarray, rows: np.ndarray) -> None:
+        self._counters[EDITS] += 1
+        self.rows[slots] = rows
+
+    def clear(self) -> None:
+        self._counters[EDITS] += 1
+        self._counters[OLDEST] = self._counters[COMMITTED]
+
+    def start_at(self, serial: int) -> None:
+        """Make a new ring go on with the numbering of a saved one."""
+        self._counters[OLDEST] = self._counters[COMMITTED] = serial

@@ -1,0 +1,137 @@
+"""Chooses the rows of a batch. It runs on the host and touches only small columns."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from offpolicy.replay.episodes import EpisodeIndex
+from offpolicy.replay.hindsight import RewardFunction, relabel
+from offpolicy.replay.priorities import Priorities
+from offpolicy.replay.ring import Ring
+
+REJECTION_ROUNDS = 8
+
+
+@dataclass(slots=True)
+class Draw:
+    """What to gather. It holds only until the ring's lock is released."""
+
+    serials: np.ndarray  # of any shape, which the batch then has too
+    slots: np.ndarray
+    outcome_slots: np.ndarray | None = None  # the rows that supply next_obs and the flags
+    columns: dict[str, np.ndarray] = field(default_factory=dict)  # replace or join the fields
+
+
+class Sampler:
+    """Every method expects the ring's lock to be held."""
+
+    def __init__(self, ring: Ring, seed: int | None, priority_exponent: float | None) -> None:
+        self._ring = ring
+        self.priority_exponent = priority_exponent
+        self.generator = np.random.default_rng(seed)
+
+    @cached_property
+    def _index(self) -> EpisodeIndex:
+        return EpisodeIndex(self._ring)
+
+    @cached_property
+    def priorities(self) -> Priorities:
+        if self.priority_exponent is None:
+            raise ValueError("this buffer has no priorities; make it with sampler='prioritized'")
+        return Priorities(self._ring, self.priority_exponent)
+
+    def episodes(self) -> EpisodeIndex:
+        return self._index.refresh()
+
+    def draw(
+        self,
+        batch_size: int,
+        batches: int = 1,
+        *,
+        n_step: int = 1,
+        gamma: float | None = None,
+        beta: float = 0.4,
+        hindsight: float = 0.0,
+        compute_reward: RewardFunction | None = None,
+    ) -> Draw:
+        """Independent batches, end to end."""
+        ring, count = self._ring, batch_size * batches
+        self._require_rows()
+        columns = {}
+        if self.priority_exponent is None:
+            serials = self._uniform(count)
+        else:
+            serials, masses = self.priorities.draw(self.generator.random(count))
+            masses = masses.reshape(batches, batch_size)
+            # (N * P) ** -beta, over the largest such weight in the batch.
+            weights = (masses.min(axis=1, keepdims=True) / masses) ** beta
+            columns["weights"] = weights.astype(np.float32).ravel()
+        draw = Draw(serials, ring.slots(serials), None, columns)
+        if gamma is None and not hindsight:
+            return draw
+
+        index = self.episodes()
+        positions, following = index.locate(draw.slots)
+        # A window that its episode cuts short repeats its last row.
+        ahead = np.minimum(np.arange(n_step), following[:, None])
+        window = ring.slots(index.serials_at(positions[:, None] + ahead))
+        rewards = ring.records["rewards"][window]
+        if compute_reward and (per_batch := round(hindsight * batch_size)):
+            chosen = np.arange(count).reshape(batches, batch_size)[:, :per_batch].ravel()
+            later = (self.generator.random(len(chosen)) * (following[chosen] + 1)).astype(np.int64)
+            future = ring.slots(index.serials_at(positions[chosen] + later))
+            columns |= relabel(ring, window, rewards, chosen, future, compute_reward)
+        if gamma is None:
+            columns["rewards"] = rewards[:, 0]
+        else:
+            steps = ahead[:, -1] + 1
+            columns["rewards"], columns["discounts"] = n_step_returns(rewards, steps, gamma)
+            draw.outcome_slots = window[:, -1]
+        return draw
+
+    def draw_sequences(self, count: int, length: int) -> Draw:
+        """Windows [count, length], uniform over all that lie within one episode."""
+        if self.priority_exponent is not None:
+            raise ValueError(
+                "sample_sequences does not combine with sampler='prioritized', because a "
+                "priority belongs to one row. Use a uniform buffer"
+            )
+        self._require_rows()
+        ring, index = self._ring, self.episodes()
+        starts = np.empty(0, np.int64)
+        for _ in range(REJECTION_ROUNDS):
+            positions, following = index.locate(ring.slots(self._uniform(2 * count)))
+            starts = np.append(starts, positions[following >= length - 1])[:count]
+            if len(starts) == count:
+                break
+        else:  # such windows are rare, so list them all
+            positions, following = index.locate(ring.slots(np.arange(ring.oldest, ring.committed)))
+            if following.max() < length - 1:
+                raise ValueError(
+                    f"length is {length}, but the longest episode held has {following.max() + 1} "
+                    "rows. Ask for less, and pass env_ids to add() so that rows form episodes"
+                )
+            starts = self.generator.choice(positions[following >= length - 1], count)
+        serials = index.serials_at(starts[:, None] + np.arange(length))
+        return Draw(serials, ring.slots(serials))
+
+    def _uniform(self, count: int) -> np.ndarray:
+        # Generator.integers takes three times as long.
+        serials = (self.generator.random(count) * len(self._ring)).astype(np.int64)
+        serials += self._ring.oldest
+        return serials
+
+    def _require_rows(self) -> None:
+        if not len(self._ring):
+            raise ValueError("the buffer is empty; add rows before sampling")
+
+
+def n_step_returns(
+    rewards: np.ndarray, steps: np.ndarray, gamma: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Discounted sums of the first `steps` [rows] of `rewards` [rows, n], and gamma ** steps."""
+    width = rewards.shape[1]
+    powers = (gamma ** np.arange(width + 1.0)).astype(np.float32)
+    counted = np.arange(width) < steps[:, None]
+    return np.einsum("ij,j->i", rewards * counted, powers[:-1]), powers[steps]

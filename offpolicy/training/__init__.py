@@ -1,0 +1,1 @@
+"""A run: its loop, its collectors, evaluation, checkpoints and monitoring."""

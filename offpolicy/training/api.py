@@ -1,0 +1,133 @@
+"""`train`: from sources to a summary. Torch is imported only once the collectors are starting."""
+
+import contextlib
+import copy
+import gc
+import os
+import shlex
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from collectors.errors import UnusableEnvError
+from offpolicy.config.loading import load, to_yaml
+from offpolicy.config.schema import PATHS, Config, assign, value_of
+from offpolicy.console import say
+from offpolicy.errors import ConfigError, TrainingError
+from offpolicy.shared.segment import is_segment_file
+from offpolicy.training import resuming
+from offpolicy.training.collection import Collection, InlineCollection
+from offpolicy.training.env_job import EnvJob
+from offpolicy.training.folder import RunFolder, Summary
+from offpolicy.training.pool import ProcessCollection
+from offpolicy.training.signals import StopRequest
+
+
+def train(
+    *sources: str | os.PathLike[str] | Mapping[Any, Any],
+    make_env: Callable[..., Any] | None = None,
+    on_metrics: Callable[[dict[str, float]], object] | None = None,
+) -> Summary:
+    """Train as `offpolicy train` does, from presets, files, mappings and `key=value` strings.
+
+    `make_env` builds the env in place of `env.id`. `on_metrics` sees every record, and stops the
+    run by returning False. After SIGINT or SIGTERM the run is saved and its summary returned.
+    Raises `ConfigError` for bad input and `TrainingError` for a run that fails.
+    """
+    stop = StopRequest()
+    try:
+        with stop.catching_signals():
+            return train_until(stop, sources, make_env, on_metrics)
+    finally:
+        gc.collect()  # the run's parts refer to each other, and hold its shared memory
+
+
+def train_until(
+    stop: StopRequest,
+    sources: Any,
+    make_env: Callable[..., Any] | None = None,
+    on_metrics: Callable[[dict[str, float]], object] | None = None,
+) -> Summary:
+    config = load(sources, find_env=make_env is None)
+    job = EnvJob.of(config, make_env)
+    stop.max_seconds = config.train.max_seconds
+    live = Path(config.replay.path or os.devnull)
+    if config.replay.path and live.exists() and not (config.resume and is_segment_file(live)):
+        raise ConfigError(f"replay.path {live} exists; choose another, or remove the file")
+    with contextlib.closing(RunFolder(config)) as folder:
+        resuming.check_changes(folder.path, config)
+        summary = resuming.already_finished(folder.path, config)
+        try:
+            summary = summary or _run(config, folder, job, stop, on_metrics)
+        except (ConfigError, UnusableEnvError) as error:
+            if folder.is_new:
+                folder.discard([live] if is_segment_file(live) else [])
+            raise ConfigError(*error.args) from error.__cause__
+        except TrainingError as error:
+            if folder.is_new and Summary.read(folder.path) is None:
+                Summary(folder.path, "failed", str(error)).write()
+            raise
+    _announce(summary, from_python=make_env is not None)
+    return summary
+
+
+def _run(
+    config: Config, folder: RunFolder, job: EnvJob, stop: StopRequest, on_metrics: Any
+) -> Summary:
+    if folder.is_new:  # from now on, however early it is stopped, the run can be resumed
+        folder.write_config(_stored_form(config))
+    collection: Collection
+    if config.collectors.count:
+        collection = ProcessCollection(job, config, stop)
+    else:
+        collection = InlineCollection(job, config.seed, stop)
+    with contextlib.ExitStack() as stack:
+        stack.push(lambda kind, *_: collection.close(patient=kind is not KeyboardInterrupt))
+        import torch
+
+        from offpolicy.training.assembly import Assembly
+        from offpolicy.training.ending import OUT_OF_MEMORY, run_to_end
+        from offpolicy.training.hardware import choose_device
+        from offpolicy.training.milestones import CallbackError
+
+        device = choose_device(config.device)
+        if (ready := collection.describe()) is None:
+            summary = Summary.read(folder.path) or Summary(folder.path)
+            summary.status, summary.reason = "interrupted", stop.reason
+            summary.write()
+            return summary
+        try:
+            run = Assembly(config, folder.path, job, collection, stop, stack).build(
+                ready, device, on_metrics
+            )
+        except torch.OutOfMemoryError:
+            raise ConfigError(OUT_OF_MEMORY) from None
+        folder.write_config(_stored_form(config))
+        try:
+            return run_to_end(run)
+        except CallbackError as error:
+            raise error.__cause__ or error from None
+
+
+def _stored_form(config: Config) -> str:
+    """What `train` accepts as it is, from any working directory."""
+    config = copy.deepcopy(config)
+    config.resume = False
+    for key in PATHS:
+        if (path := value_of(config, key)) and not path.startswith("minari:"):
+            assign(config, key, os.path.abspath(path))
+    return to_yaml(config, leave_out=["run_dir"])
+
+
+def _announce(summary: Summary, from_python: bool) -> None:
+    score = "" if summary.eval_return is None else f", evaluation return {summary.eval_return:.5g}"
+    counts = (
+        f"step {summary.env_steps:,} ({summary.updates:,} updates, {summary.seconds:,.0f} s{score})"
+    )
+    if summary.status == "finished":
+        say(f"finished at {counts}")
+    else:
+        command = f"offpolicy resume {shlex.quote(str(summary.run_dir))}"
+        if from_python:
+            command = f"train(..., {{'run_dir': {str(summary.run_dir)!r}, 'resume': True}})"
+        say(f"stopped by {summary.reason} at {counts}. To go on: {command}")

@@ -1,0 +1,228 @@
+"""Builds a run from its parts, once the envs have told their spaces."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from collectors.collector import CollectorOptions
+from collectors.describe import stand_in_warning
+from collectors.envs import Envs
+from collectors.spaces import Spaces
+from learners.actor_critic import ActorCritic
+from learners.policy import acting_copy
+from offpolicy import stored
+from offpolicy.config.schema import Config
+from offpolicy.console import say, warn
+from offpolicy.errors import ConfigError
+from offpolicy.replay.hindsight import RewardFunction, goal_fields
+from offpolicy.shared.pacer import Pacer, Schedule
+from offpolicy.tracing import Tracer
+from offpolicy.training import hardware, pacing, resources, start
+from offpolicy.training.acceleration import Acceleration, repays_compiling
+from offpolicy.training.checkpoints import Checkpoints
+from offpolicy.training.collection import Collection, blaming
+from offpolicy.training.cores import CoreBudget
+from offpolicy.training.env_job import EnvJob
+from offpolicy.training.evaluator import Evaluator, require_fit
+from offpolicy.training.feed import Feed
+from offpolicy.training.folder import TRACE
+from offpolicy.training.logs import Logs
+from offpolicy.training.milestones import Milestones, OnMetrics
+from offpolicy.training.monitor import Monitor
+from offpolicy.training.progress import Progress
+from offpolicy.training.run import Run
+from offpolicy.training.signals import StopRequest
+from offpolicy.training.state import RunState
+from offpolicy.training.timeline import trace_run
+from offpolicy.training.updater import Updater
+from offpolicy.training.worker import Assignment, News, Ready
+from offpolicy.transfer.readback import Readback
+from offpolicy.transfer.streams import streams_for
+
+
+@dataclass
+class Assembly:
+    """Whatever needs closing is put on `stack`."""
+
+    config: Config
+    run_dir: Path
+    job: EnvJob
+    collection: Collection
+    stop: StopRequest
+    stack: ExitStack
+
+    def build(self, ready: Ready, device: torch.device, on_metrics: OnMetrics | None) -> Run:
+        config, spaces = self.config, ready.spaces
+        self._check(ready)
+        self.stack.enter_context(hardware.tuned_process(device))
+        flops = hardware.update_flops(config.algo, spaces)
+        cores = CoreBudget(config, flops if device.type == "cpu" else 0)
+        learner = start.new_learner(
+            config, spaces, device, hardware.use_bf16(config, device, flops)
+        )
+        eval_envs, compute_reward = self._evaluation_envs(spaces), self._reward_function()
+        replay, counters, with_replay = self._restore(learner, spaces)
+
+        env_steps = counters.get("env_steps", 0)
+        before = Schedule(**counters["schedule"]) if counters else None
+        schedule = pacing.schedule_for(config, len(replay.ring), env_steps, learner.updates, before)
+        total = config.train.total_steps
+        if schedule.anchor_steps >= total > env_steps:
+            warn(f"the run ends at step {total:,}, inside its warm-up, so it will make no update")
+        random_until = 0 if learner.updates or config.init_from else schedule.anchor_steps
+        pacer = Pacer(replay.ring, max(config.collectors.count, 1), env_steps, random_until, total)
+
+        repays = repays_compiling(schedule.updates_due(total) - learner.updates, flops)
+        acceleration = Acceleration(config, learner, repays, threaded=cores.most > 1)
+        self.stack.callback(acceleration.close)
+        streams, monitor = streams_for(device), Monitor()
+        feed = Feed(config, replay.ring, replay.sampler, streams, compute_reward)
+        updater = Updater(learner, feed, acceleration, Readback(streams), monitor)
+        checkpoints = Checkpoints(self.run_dir, config.checkpoint.keep)
+        self.stack.callback(checkpoints.close)
+        state = RunState(
+            config,
+            self.run_dir,
+            spaces,
+            self.stop,
+            updater,
+            replay,
+            pacer,
+            schedule,
+            monitor,
+            checkpoints,
+        )
+        if counters:
+            state.restore(counters, with_replay)
+        milestones = self._milestones(state, eval_envs, on_metrics, ready.num_envs)
+        lead = pacing.lead_for(config, ready.num_envs)
+        run = Run(
+            config,
+            self.stop,
+            self.collection,
+            updater,
+            pacer,
+            schedule,
+            lead,
+            monitor,
+            milestones,
+            cores,
+        )
+        self._start_collectors(run, state, ready.num_envs)
+        precision = "bf16" if learner.settings.bf16 else "fp32"
+        say(f"{config.algo.name.upper()} on {device} in {precision}, writing to {self.run_dir}")
+        return run
+
+    def _check(self, ready: Ready) -> None:
+        config, spaces = self.config, ready.spaces
+        stored.learner_class(config.algo.name, spaces)
+        layout = start.layout_for(spaces)
+        if ready.num_envs > config.replay.capacity:
+            raise ConfigError(f"replay.capacity is below the env's num_envs ({ready.num_envs})")
+        if ready.num_envs > 1 and config.env.single_instance:
+            raise ConfigError(f"env.single_instance needs one env, not a batch of {ready.num_envs}")
+        if config.replay.hindsight:
+            try:
+                goal_fields(layout)
+            except ValueError as error:
+                raise ConfigError(f"replay.hindsight is set, but {error}") from None
+        resources.check_memory(config, layout.row_bytes, start.parameter_count(config, spaces))
+        if message := stand_in_warning(spaces, self.job.options):
+            warn(message)
+
+    def _evaluation_envs(self, spaces: Spaces) -> Envs | None:
+        """Built now, so that a mistake in eval.env_kwargs shows before training."""
+        if self.config.env.single_instance or not self.config.eval.episodes:
+            return None
+        with blaming("evaluation"):
+            envs = self.job.for_evaluation(self.config).build()
+        self.stack.callback(envs.close)
+        require_fit(envs, spaces)
+        return envs
+
+    def _reward_function(self) -> RewardFunction | None:
+        if not self.config.replay.hindsight:
+            return None
+        factory = self.job.factory
+        with blaming("the env for hindsight"):
+            env = factory.vector(1) if factory.vectorization == "native" else factory.single()
+        self.stack.callback(env.close)
+        try:
+            return getattr(env, "get_wrapper_attr", env.__getattribute__)("compute_reward")
+        except AttributeError:
+            raise ConfigError(
+                "replay.hindsight is set, but the env has no compute_reward(achieved_goal, "
+                "desired_goal, info). Add one, or remove the setting"
+            ) from None
+
+    def _restore(
+        self, learner: ActorCritic, spaces: Spaces
+    ) -> tuple[start.Replay, dict[str, Any], bool]:
+        """The replay, the stored counters if there are any, and whether the replay was stored."""
+        config = self.config
+        try:
+            content, replay = start.newest_checkpoint(self.run_dir, config, spaces) or ({}, None)
+            counters, with_replay = content.get("run", {}), replay is not None
+            if content:
+                learner.load_state_dict(content["learner"])
+            elif config.init_from:
+                start.adopt_networks(learner, config)
+            if replay is None:
+                if content:
+                    warn(
+                        "the checkpoint has no replay; the loaded policy refills it before updating"
+                    )
+                first_serial = counters.get("next_serial", 0)
+                replay = start.new_replay(config, spaces, self.job.options, first_serial)
+        except (OSError, MemoryError) as error:
+            raise ConfigError(f"replay.capacity or replay.path cannot be met: {error}") from error
+        self.stack.callback(replay.buffer.close)
+        coming = len(replay.ring) + max(config.train.total_steps - counters.get("env_steps", 0), 0)
+        parameters = start.parameter_count(config, spaces)
+        rows = min(coming, config.replay.capacity)
+        resources.check_disk(config, self.run_dir, replay.ring.layout.row_bytes, parameters, rows)
+        return replay, counters, with_replay
+
+    def _milestones(
+        self, state: RunState, eval_envs: Envs | None, on_metrics: OnMetrics | None, num_envs: int
+    ) -> Milestones:
+        play: Any = self.collection.evaluate
+        if eval_envs is not None:
+            policy = acting_copy(state.updater.learner.policy())
+            play = Evaluator(eval_envs, policy, state.updater.board, self.stop)
+        logs = Logs(self.run_dir, state.step)
+        self.stack.callback(logs.close)
+        progress = Progress(self.config.train.total_steps)
+        self.stack.callback(progress.close)
+        return Milestones(self.config, state, self.stop, logs, progress, play, on_metrics, num_envs)
+
+    def _start_collectors(self, run: Run, state: RunState, num_envs: int) -> None:
+        config, updater, tracer = self.config, run.updater, Tracer("learner")
+        options = CollectorOptions(
+            rollout_len=pacing.chunk_length(config, num_envs, state.replay.ring.layout.row_bytes),
+            noise_hold=config.algo.noise_hold,
+            info_keys=config.log.info_keys,
+            whole_episodes=config.env.single_instance,
+        )
+
+        def on_news(number: int, news: News) -> None:
+            run.monitor.note_report(news.report)
+            tracer.extend(
+                f"collector {number}" if config.collectors.count else "learner", news.slices
+            )
+
+        updater.publish(run.pacer.env_steps)
+        updater.readback.deliver()
+        policy = acting_copy(updater.learner.policy())
+        self.collection.start(
+            Assignment(
+                state.replay.buffer, run.pacer, updater.board, policy, options, config.log.trace
+            ),
+            on_news,
+        )
+        if config.log.trace:
+            trace_run(tracer, run)
+            self.stack.callback(tracer.write, self.run_dir / TRACE)

@@ -1,0 +1,69 @@
+"""One budget of cores for the learner and everything else.
+
+A learner thread that shares its core stalls all the others, so one too many is far worse than one
+too few. The learner takes the cores that it measures to be free: a collector that mostly sleeps is
+not charged one, while a busy collector, the compiler or another run is.
+"""
+
+import contextlib
+import math
+import os
+import time
+
+import psutil
+import torch
+
+from offpolicy.config.schema import Config
+from offpolicy.machine import allowed_cpus, usable_cores
+
+FLOPS_PER_THREAD = 5e7  # with less of an update than this, a thread costs more than it saves
+MOST_THREADS = 16
+MEASURE_SECONDS = 1.0
+TOLERATED_LOAD = 0.35  # of one core
+
+
+def fixed_threads(config: Config) -> int | None:
+    if config.threads != "auto":
+        return config.threads
+    variable = os.environ.get("OMP_NUM_THREADS", "")
+    return min(int(variable), usable_cores()) or None if variable.isdigit() else None
+
+
+def free_threads(cores: int, cpus: int, own_load: float, foreign_load: float) -> int:
+    """Our other processes count against the quota, `cores`; all others only against the CPUs."""
+    free = min(cores - own_load, cpus - own_load - foreign_load)
+    return max(1, math.floor(free + TOLERATED_LOAD))
+
+
+class CoreBudget:
+    def __init__(self, config: Config, flops: float) -> None:
+        self._cores, self._cpus = usable_cores(), allowed_cpus()
+        useful = min(max(int(flops / FLOPS_PER_THREAD), 1), MOST_THREADS)
+        self.most = fixed_threads(config) or min(useful, self._cores)
+        # An inline run must repeat bit for bit, and sums depend on the number of threads.
+        self._adapts = self.most > 1 and config.threads == "auto" and config.collectors.count > 0
+        self._before = self._measure() if self._adapts else (0.0, 0.0, 0.0, 0.0)
+        torch.set_num_threads(self.most)
+
+    def adjust(self) -> None:
+        if self._adapts and time.monotonic() - self._before[0] >= MEASURE_SECONDS:
+            before, self._before = self._before, self._measure()
+            seconds, total, learner, children = (
+                max(new - old, 0.0) for new, old in zip(self._before, before, strict=True)
+            )
+            foreign = max(total - learner - children, 0.0)
+            free = free_threads(self._cores, len(self._cpus), children / seconds, foreign / seconds)
+            if min(free, self.most) != torch.get_num_threads():
+                torch.set_num_threads(min(free, self.most))
+
+    def _measure(self) -> tuple[float, ...]:
+        """The clock, and the CPU seconds used so far: on our CPUs, by us, and by our children."""
+        per_cpu = psutil.cpu_times(percpu=True)
+        ours = [per_cpu[cpu] for cpu in self._cpus if cpu < len(per_cpu)]
+        total = sum(times.user + times.nice + times.system for times in ours)
+        children = 0.0
+        if self._cores < len(self._cpus):  # only a quota makes them differ from strangers
+            for child in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    children += sum(child.cpu_times()[:4])
+        return time.monotonic(), total, time.process_time(), children

@@ -1,0 +1,50 @@
+"""How a config's envs are built, in whichever process needs them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from collectors.describe import SpaceOptions
+from collectors.envs import Envs
+from collectors.factory import EnvFactory
+from collectors.lookup import find_spec
+from offpolicy.config.schema import Config
+from offpolicy.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class EnvJob:
+    factory: EnvFactory
+    num_envs: int
+    options: SpaceOptions
+    autoreset: str | None
+
+    @staticmethod
+    def of(config: Config, make_env: Callable[..., Any] | None = None) -> "EnvJob":
+        env = config.env
+        if make_env is not None and not callable(make_env):
+            raise ConfigError("make_env must be a function that builds the env, such as a lambda")
+        if make_env is None and env.id is None:
+            raise ConfigError(
+                "env.id is not set. Name a task preset such as `pendulum`, or type env.id=ID. "
+                "A run that was started with make_env= needs it again, through train()"
+            )
+        factory = EnvFactory(
+            source=make_env or find_spec(str(env.id)),
+            module="" if make_env else str(env.id).rpartition(":")[0],
+            kwargs=env.kwargs,
+            wrappers=env.wrappers,
+            max_episode_steps=env.max_episode_steps,
+            vectorization=env.vectorization,
+            workers=env.workers,
+        )
+        options = SpaceOptions(env.action_low, env.action_high, env.actor_keys, env.critic_keys)
+        return EnvJob(factory, env.num_envs, options, env.autoreset)
+
+    def for_evaluation(self, config: Config) -> "EnvJob":
+        kwargs = self.factory.kwargs | config.eval.env_kwargs
+        count = min(self.num_envs, max(config.eval.episodes, 1))
+        return replace(self, factory=replace(self.factory, kwargs=kwargs), num_envs=count)
+
+    def build(self) -> Envs:
+        return Envs(self.factory.vector(self.num_envs), self.options, self.autoreset)

@@ -1,0 +1,145 @@
+"""A run's folder: its lock, its config and its summary."""
+
+import contextlib
+import fcntl
+import itertools
+import json
+import os
+import platform
+import re
+import shutil
+import time
+from dataclasses import asdict, dataclass, field, fields
+from importlib import metadata
+from pathlib import Path
+from typing import Literal
+
+import offpolicy
+from offpolicy.atomic import PARTIAL_SUFFIX, atomic_write
+from offpolicy.config.schema import Config
+from offpolicy.console import warn
+from offpolicy.errors import ConfigError
+
+CONFIG, SUMMARY, METRICS, TRACE, LOCK = (
+    "config.yaml", "summary.json", "metrics.jsonl", "trace.json", ".lock",
+)  # fmt: skip
+RUN_ENTRIES = (CONFIG, SUMMARY, METRICS, "checkpoints")
+FORMAT_VERSION = 1
+
+
+def versions() -> dict[str, str]:
+    found = {name: metadata.version(name) for name in ("torch", "gymnasium", "numpy")}
+    return {"offpolicy": offpolicy.__version__, "python": platform.python_version(), **found}
+
+
+@dataclass
+class Summary:
+    run_dir: Path
+    status: Literal["running", "finished", "interrupted", "failed"] = "running"
+    # total_steps, stop_return, max_seconds, on_metrics, SIGINT, SIGTERM, or what went wrong
+    reason: str | None = None
+    env_steps: int = 0
+    updates: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+    eval_return: float | None = None
+    versions: dict[str, str] = field(default_factory=versions)
+
+    def write(self, durable: bool = True) -> None:
+        content = asdict(self) | {"format_version": FORMAT_VERSION}
+        del content["run_dir"]  # the folder may be moved
+        with atomic_write(self.run_dir / SUMMARY, durable) as file:
+            file.write(json.dumps(content, indent=2).encode() + b"\n")
+
+    @staticmethod
+    def read(run_dir: Path) -> "Summary | None":
+        try:
+            content = json.loads((run_dir / SUMMARY).read_bytes())
+            version = content["format_version"]
+        except (OSError, ValueError, KeyError, TypeError):
+            return None  # the checkpoints hold all that resuming needs
+        if version > FORMAT_VERSION:
+            raise ConfigError(f"{run_dir} was written by a newer offpolicy; upgrade to open it")
+        names = {member.name for member in fields(Summary)}
+        return Summary(run_dir, **{name: content[name] for name in names & content.keys()})
+
+
+class RunFolder:
+    """Holds the folder's lock until it is closed. The kernel frees a dead run's lock."""
+
+    def __init__(self, config: Config) -> None:
+        try:
+            self._made = _missing_folders(Path(config.run_dir or "runs"))
+            self.path = Path(config.run_dir) if config.run_dir else _new_folder(config)
+            self._made = self._made if config.run_dir else [self.path, *self._made]
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock = os.open(self.path / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise ConfigError(
+                f"run_dir {config.run_dir or 'runs'} cannot be written ({error.strerror}); "
+                "choose another"
+            ) from None
+        try:
+            self._take_lock()
+            self.is_new = not any((self.path / name).exists() for name in RUN_ENTRIES)
+            if not (self.is_new or config.resume):
+                raise ConfigError(
+                    f"{self.path} already holds a run, which is never overwritten. Continue it "
+                    "with `offpolicy resume` or resume=true, or choose another run_dir"
+                )
+        except BaseException:
+            self.close()
+            raise
+        for pattern in (f".*{PARTIAL_SUFFIX}", f"checkpoints/.*{PARTIAL_SUFFIX}"):
+            for leftover in [] if self.is_new else self.path.glob(pattern):
+                _remove(leftover)
+
+    def _take_lock(self) -> None:
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(
+                f"{self.path} is in use by a run that is still alive; stop that one first, or "
+                "choose another run_dir"
+            ) from None
+        except OSError as error:  # some cluster file systems have no locks
+            warn(f"{self.path} cannot be locked ({error.strerror}); start only one run in it")
+
+    def write_config(self, text: str) -> None:
+        with atomic_write(self.path / CONFIG) as file:
+            file.write(text.encode())
+
+    def discard(self, own_files: list[Path]) -> None:
+        """Take back a new run that was refused, so that the corrected command can use the name."""
+        events = self.path.glob(f"events.out.tfevents.*.{os.getpid()}")
+        for path in [*own_files, *events, *(self.path / name for name in (*RUN_ENTRIES, LOCK))]:
+            _remove(path)
+        for folder in self._made:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+
+def _missing_folders(path: Path) -> list[Path]:
+    return [folder for folder in (path, *path.parents) if not folder.exists()]
+
+
+def _new_folder(config: Config) -> Path:
+    env = re.sub(r"[^\w.-]+", "-", (config.env.id or "custom").rpartition(":")[2])
+    stem = f"{env}__{config.algo.name}__{config.seed}__{time.strftime('%Y%m%d-%H%M%S')}"
+    Path("runs").mkdir(exist_ok=True)
+    for number in itertools.count(1):
+        path = Path("runs", stem if number == 1 else f"{stem}-{number}")
+        with contextlib.suppress(FileExistsError):
+            path.mkdir()
+            break
+    return path
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,65 @@
+"""Writes records to metrics.jsonl and to TensorBoard's event files."""
+
+import contextlib
+import json
+import os
+import time
+from pathlib import Path
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from offpolicy.atomic import atomic_write
+from offpolicy.console import warn
+from offpolicy.training.folder import METRICS
+
+
+class Logs:
+    """Unbuffered and with no thread, unlike `SummaryWriter`, so a crash or a kill loses nothing."""
+
+    def __init__(self, run_dir: Path, last_kept_step: int) -> None:
+        """Records after `last_kept_step` belong to work that was lost, and are dropped."""
+        _cut_after(run_dir / METRICS, last_kept_step)
+        self._lines = (run_dir / METRICS).open("ab", buffering=0)
+        # TensorBoard reads the files in the order of their names.
+        earlier = [path.name.split(".")[3] for path in run_dir.glob("events.out.tfevents.*")]
+        stamp = max([int(time.time()), *(int(text) + 1 for text in earlier if text.isdigit())])
+        event_file = run_dir / f"events.out.tfevents.{stamp}.{os.getpid()}"
+        self._events = RecordWriter(event_file.open("wb", buffering=0))
+        self._failing = False
+        self._event(file_version="brain.Event:2")
+        restart = SessionLog(status=SessionLog.START)  # hides earlier events from this step on
+        self._event(step=last_kept_step + 1 if last_kept_step else 0, session_log=restart)
+
+    def write(self, step: int, seconds: float, values: dict[str, float]) -> None:
+        line = json.dumps({"step": step, "seconds": round(seconds, 3), **values}) + "\n"
+        scalars = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
+        size = self._lines.tell()
+        try:
+            if self._lines.write(line.encode()) < len(line):
+                raise OSError("the disk is full")
+            self._event(step=step, summary=Summary(value=scalars))
+            self._failing = False
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                self._lines.seek(self._lines.truncate(size))
+            if not self._failing:
+                warn(f"metrics cannot be written ({error}); training goes on")
+            self._failing = True
+
+    def close(self) -> None:
+        self._lines.close()
+        self._events.close()
+
+    def _event(self, **content: object) -> None:
+        self._events.write(Event(wall_time=time.time(), **content).SerializeToString())
+
+
+def _cut_after(path: Path, step: int) -> None:
+    if path.exists():
+        with path.open("rb") as lines, atomic_write(path) as kept:
+            for line in lines:
+                with contextlib.suppress(ValueError, KeyError, TypeError):  # torn by a crash
+                    if json.loads(line)["step"] <= step:
+                        kept.write(line.rstrip() + b"\n")

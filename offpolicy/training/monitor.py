@@ -1,0 +1,58 @@
+"""Gathers what collectors and the learner report into records, by TensorBoard tag."""
+
+from collections import deque
+from collections.abc import Sequence
+from statistics import fmean, pstdev
+from typing import Any
+
+from collectors.collector import Report
+from collectors.envs import Episode
+
+EPISODE_WINDOW = 100  # as in Stable-Baselines3
+
+
+class Monitor:
+    def __init__(self) -> None:
+        self.episodes = 0
+        self.learner_waited = 0.0
+        self.collectors_waited = 0.0
+        self._recent: deque[Episode] = deque(maxlen=EPISODE_WINDOW)
+        self._since_record = Report()
+
+    def note_report(self, report: Report) -> None:
+        self.episodes += len(report.episodes)
+        self.collectors_waited += report.waited
+        self._recent.extend(report.episodes)
+        for tag, (total, count) in report.means.items():
+            self._since_record.add_to_mean(tag, total, count)
+
+    def note_value(self, tag: str, value: float) -> None:
+        self._since_record.add_to_mean(tag, value, 1)
+
+    def take(self) -> dict[str, float]:
+        """The means since the last call, and those over the latest episodes."""
+        means, self._since_record = self._since_record.means, Report()
+        values = {tag: total / count for tag, (total, count) in means.items()}
+        tags = ("rollout/ep_rew_mean", "rollout/ep_len_mean", "rollout/success_rate")
+        return values | dict(zip(tags, _means(self._recent), strict=False))
+
+    def state(self) -> dict[str, Any]:
+        return {"episodes": self.episodes, "recent": [tuple(one) for one in self._recent]}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.episodes = state["episodes"]
+        self._recent.extend(Episode(*one) for one in state["recent"])
+
+
+def evaluation_values(episodes: Sequence[Episode]) -> dict[str, float]:
+    tags = ("eval/mean_reward", "eval/mean_ep_length", "eval/success_rate")
+    spread = {"eval/std_reward": pstdev(episode.total_reward for episode in episodes)}
+    return dict(zip(tags, _means(episodes), strict=False)) | spread
+
+
+def _means(episodes: Sequence[Episode]) -> list[float]:
+    """Of the return, the length and the success, as far as there are any."""
+    columns = (
+        [value for value in column if value is not None] for column in zip(*episodes, strict=True)
+    )
+    return [fmean(column) for column in columns if column]

@@ -1,0 +1,219 @@
+"""Collector processes: starting them, hearing from them, and replacing those that fail."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import wait
+from typing import Any
+
+import psutil
+
+from collectors.envs import Episode
+from collectors.errors import NotFiniteError, UnusableEnvError
+from collectors.evaluation import EvaluationPlan
+from collectors.process import Child, Terminated, end_children
+from offpolicy.config.schema import Config
+from offpolicy.console import warn
+from offpolicy.errors import TrainingError
+from offpolicy.training.collection import COLLECTOR_SEED, NewsHandler, error_for, seed_for
+from offpolicy.training.env_job import EnvJob
+from offpolicy.training.worker import Assignment, Failure, News, Ready, serve
+
+WAIT_SECONDS = 0.1
+LEAST_STARTUP_SECONDS = 20.0  # a short timeout is meant for steps, not for importing a simulator
+STOP_SECONDS = 2.0
+LONGEST_COUNTED_GAP = 1.0  # between two looks at a collector; more means that we were suspended
+
+
+@dataclass
+class Member:
+    number: int
+    child: Child
+    ready: Ready | None = None
+    heartbeat: int = -1
+    silent_seconds: float = 0.0
+    rung_at: int = -1  # the heartbeat at which it was last woken
+
+
+class ProcessCollection:
+    def __init__(self, job: EnvJob, config: Config, give_up: Callable[[], bool]) -> None:
+        self._job, self._config, self._give_up = job, config, give_up
+        self._assignment: Assignment | None = None
+        self._restarts = 0
+        self._evaluation: list[Episode] | None = None
+        self._looked = time.monotonic()
+        self._members: list[Member] = []
+        try:
+            for number in range(config.collectors.count):
+                self._members.append(Member(number, Child(serve, job)))
+        except BaseException:
+            self.close(patient=False)
+            raise
+
+    def describe(self) -> Ready | None:
+        while not (self._give_up() or all(member.ready for member in self._members)):
+            self.wait()
+        if not (self._members and all(member.ready for member in self._members)):
+            return None
+        self._ready = self._members[0].ready
+        for member in self._members:
+            self._require_same_spaces(member)
+        return self._ready
+
+    def start(self, assignment: Assignment, on_news: NewsHandler) -> None:
+        self._assignment, self._on_news = assignment, on_news
+        self._first_step = assignment.pacer.env_steps
+        for member in self._members:
+            self._assign(member)
+
+    def poll(self) -> None:
+        self._listen(0)
+
+    def wait(self) -> None:
+        self._listen(WAIT_SECONDS)
+
+    def wake(self) -> None:
+        assert self._assignment is not None
+        for member in self._members:
+            heartbeat, _ = self._assignment.pacer.pulse(member.number)
+            if member.ready and heartbeat != member.rung_at:  # or a stuck one's pipe would fill
+                member.rung_at = heartbeat
+                member.child.send(None)
+
+    def evaluate(self, plan: EvaluationPlan) -> list[Episode]:
+        self._evaluation = None
+        for member in self._members[:1]:
+            member.child.send(plan)
+        while self._evaluation is None and not self._give_up():
+            self.wait()
+        return self._evaluation or []
+
+    def close(self, patient: bool = True) -> None:
+        members, self._members = self._members, []
+        try:
+            if self._assignment is not None:
+                self._assignment.pacer.stop()
+            if patient:
+                self._hear_last_news(members)
+        except BaseException:
+            patient = False
+            raise
+        finally:
+            children = [member.child for member in members]
+            end_children(children, patience=0.2 * patient, closing=10.0 if patient else 0.3)
+
+    def _hear_last_news(self, members: list[Member]) -> None:
+        by_connection: dict[Any, Member] = {m.child.connection: m for m in members if m.ready}
+        for member in by_connection.values():
+            member.child.send(None)
+        deadline = time.monotonic() + STOP_SECONDS
+        while by_connection and (left := deadline - time.monotonic()) > 0:
+            for connection in wait(list(by_connection), left):
+                member = by_connection[connection]
+                if isinstance(message := _receive(member), News):
+                    self._on_news(member.number, message)
+                elif message is None:
+                    del by_connection[connection]
+
+    def _listen(self, seconds: float) -> None:
+        readable = wait([member.child.connection for member in self._members], seconds)
+        gap = min(time.monotonic() - self._looked, LONGEST_COUNTED_GAP)
+        self._looked = time.monotonic()
+        for member in list(self._members):
+            if member.child.connection in readable:
+                self._read(member)
+            elif member.child.process.poll() is not None and not member.child.connection.poll():
+                self._replace(member, None)  # a child of its own keeps the connection open
+            elif self._hangs(member, gap):
+                self._replace(member, None, hung=True)
+
+    def _read(self, member: Member) -> None:
+        while True:
+            message = _receive(member)
+            if message is None or isinstance(message, Failure):
+                self._replace(member, message)
+                return
+            if isinstance(message, News):
+                self._on_news(member.number, message)
+            elif isinstance(message, Ready):
+                member.ready, member.silent_seconds = message, 0.0
+                if self._assignment is not None:
+                    self._require_same_spaces(member)
+                    self._assign(member)
+            else:
+                self._evaluation = message
+            if not member.child.connection.poll():
+                return
+
+    def _assign(self, member: Member) -> None:
+        purpose = (COLLECTOR_SEED, member.number, self._first_step, self._restarts)
+        member.child.send((self._assignment, member.number, seed_for(self._config.seed, *purpose)))
+
+    def _require_same_spaces(self, member: Member) -> None:
+        if member.ready != self._ready:
+            raise UnusableEnvError(
+                f"the env of collector {member.number} is {member.ready}, but that of collector 0 "
+                f"is {self._ready}. Make the env's spaces the same each time"
+            )
+
+    def _hangs(self, member: Member, gap: float) -> bool:
+        timeout = self._config.collectors.timeout
+        if timeout is None or (member.ready and self._assignment is None):
+            return False
+        heartbeat, idle = -1, False
+        if member.ready and self._assignment:
+            heartbeat, idle = self._assignment.pacer.pulse(member.number)
+        if idle or heartbeat != member.heartbeat:
+            member.heartbeat, member.silent_seconds = heartbeat, 0.0
+            return False
+        member.silent_seconds += gap
+        with contextlib.suppress(psutil.Error):
+            if psutil.Process(member.child.process.pid).status() == psutil.STATUS_STOPPED:
+                member.silent_seconds = 0.0
+        starting = heartbeat <= 0
+        return member.silent_seconds > max(timeout, LEAST_STARTUP_SECONDS * starting)
+
+    def _replace(self, member: Member, failure: Failure | None, hung: bool = False) -> None:
+        name = f"collector {member.number}"
+        error = self._diagnose(name, member, failure, hung)
+        end_children([member.child], patience=0.0, closing=2.0 if hung else 10.0)
+        self._members.remove(member)
+        if self._assignment is not None:
+            self._assignment.pacer.release(member.number)
+            self._assignment.pacer.reset_pulse(member.number)
+        if failure is None or failure.kind is Terminated:
+            time.sleep(0.2)  # a scheduler may signal each process in turn, and us a moment later
+        if self._give_up():
+            return
+        allowed = self._config.collectors.restarts
+        if self._restarts >= allowed or (
+            failure and failure.kind in (UnusableEnvError, NotFiniteError)
+        ):
+            raise error
+        self._restarts += 1
+        warn(f"{error}\nrestarting {name} ({self._restarts} of collectors.restarts={allowed})")
+        self._members.insert(member.number, Member(member.number, Child(serve, self._job)))
+
+    def _diagnose(
+        self, name: str, member: Member, failure: Failure | None, hung: bool
+    ) -> Exception:
+        if hung:
+            member.child.process.terminate()  # which makes it tell where it is, if it can
+            where = _receive(member) if member.child.connection.poll(STOP_SECONDS) else None
+            trace = f", here:\n{where.text}" if isinstance(where, Failure) else ""
+            timeout = self._config.collectors.timeout
+            return TrainingError(f"{name} hung for over collectors.timeout ({timeout:g} s){trace}")
+        if failure is None:
+            return TrainingError(f"{name} {member.child.fate()}")
+        if failure.kind is Terminated:
+            return TrainingError(f"{name} was ended by SIGTERM (exit code 143)")
+        return error_for(name, failure)
+
+
+def _receive(member: Member) -> Any:
+    """The next message, or None if the collector is gone."""
+    try:
+        return member.child.connection.recv()
+    except (EOFError, OSError):
+        return None

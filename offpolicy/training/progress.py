@@ -1,0 +1,71 @@
+"""One live line on a terminal, and plain lines elsewhere."""
+
+import sys
+import time
+from collections import deque
+from datetime import timedelta
+from typing import Any
+
+from offpolicy.console import say
+
+LIVE_SECONDS = 0.25
+PLAIN_SECONDS = 10.0
+
+
+class Progress:
+    def __init__(self, total_steps: int) -> None:
+        self._total = total_steps
+        self._returns: dict[str, float] = {}
+        self._samples: deque[tuple[float, int]] = deque(maxlen=40)
+        self._printed = time.monotonic()
+        self._live: Any = None
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.live import Live
+
+            console = Console(stderr=True)
+            self._live = Live(
+                "", console=console, auto_refresh=False, transient=True, redirect_stdout=False
+            )
+            self._live.start()
+
+    def note(self, step: int, values: dict[str, float]) -> None:
+        for label, tag in (("return", "rollout/ep_rew_mean"), ("eval", "eval/mean_reward")):
+            if tag in values:
+                self._returns[label] = values[tag]
+        if self._live is None and "eval/mean_reward" in values:
+            self._print(step)
+
+    def advance(self, step: int) -> None:
+        now = time.monotonic()
+        if self._samples and now - self._samples[-1][0] < LIVE_SECONDS:
+            return
+        self._samples.append((now, step))
+        if self._live is not None:
+            from rich.text import Text
+
+            done = 20 * min(step, self._total) // self._total
+            line = Text("━" * done, "green", no_wrap=True, overflow="ellipsis")
+            line.append("━" * (20 - done), "bright_black").append(f" {self._line(step)}", "default")
+            self._live.update(line, refresh=True)
+        elif now - self._printed >= PLAIN_SECONDS:
+            self._print(step)
+
+    def close(self) -> None:
+        if self._live is not None:
+            self._live.stop()
+
+    def _print(self, step: int) -> None:
+        self._printed = time.monotonic()
+        say(self._line(step))
+
+    def _line(self, step: int) -> str:
+        pieces = [f"step {step:,}/{self._total:,}"]
+        if len(self._samples) > 1 and self._samples[-1][1] > self._samples[0][1]:
+            (start, first), (end, last) = self._samples[0], self._samples[-1]
+            speed = (last - first) / (end - start)
+            left = timedelta(seconds=round(min(max(self._total - step, 0) / speed, 1e9)))
+            pieces += [f"{left} left", f"{speed:,.0f} steps/s"]
+        return "  ".join(
+            pieces + [f"{label} {value:.5g}" for label, value in self._returns.items()]
+        )

@@ -1,0 +1,65 @@
+"""Runs the ordinary collector with a fixed policy, for `offpolicy collect`."""
+
+from typing import Any
+
+import numpy as np
+
+from collectors.collector import Claim, Collector, CollectorOptions, Policy
+from collectors.envs import Envs
+from collectors.spaces import stored_structure
+from collectors.structure import map_leaves
+from offpolicy.config.schema import Config
+from offpolicy.errors import ConfigError
+from offpolicy.replay.buffer import ReplayBuffer
+from offpolicy.training.collection import COMMAND_SEED, blaming, seed_for
+
+CHUNK_STEPS = 32
+
+
+class _Recording:
+    """The collector's sink, pacer and source of weights."""
+
+    def __init__(self, buffer: ReplayBuffer, random: bool) -> None:
+        self._buffer, self._random = buffer, random
+
+    def claim(self, num_envs: int, most: int, insist: bool) -> Claim:
+        missing = self._buffer.capacity - len(self._buffer)
+        return Claim(min(-(-missing // num_envs), most), len(self._buffer), self._random)
+
+    def add(self, rows: dict[str, Any], wait: bool) -> bool:
+        missing = self._buffer.capacity - len(self._buffer)
+        self._buffer.add(**map_leaves(lambda column: column[:missing], rows))
+        return True
+
+    def release(self) -> None:
+        """Nobody else claims steps."""
+
+    def newer_than(self, version: int) -> None:
+        """The weights never change."""
+
+
+class _WithoutNoise:
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self.load = policy, policy.load
+
+    def __call__(self, obs: Any, noise: np.ndarray | None = None) -> np.ndarray:
+        return self._policy(obs)
+
+
+def record(config: Config, policy: Policy, envs: Envs, steps: int, actions: str) -> ReplayBuffer:
+    obs, critic = stored_structure(envs.spaces.actor), stored_structure(envs.spaces.critic)
+    try:
+        buffer = ReplayBuffer(steps, obs, envs.spaces.stored_action, critic_dim=critic)
+    except (MemoryError, OSError) as error:
+        raise ConfigError(f"--steps {steps} is too many: {error}") from None
+    ties = _Recording(buffer, random=actions == "random")
+    policy = _WithoutNoise(policy) if actions == "deterministic" else policy
+    options = CollectorOptions(CHUNK_STEPS, config.algo.noise_hold)
+    collector = Collector(
+        envs, policy, ties, ties, ties, options, seed_for(config.seed, COMMAND_SEED)
+    )
+    with blaming("the env"):
+        while collector.collect(lambda: False):
+            pass
+    buffer.end_episodes()
+    return buffer

@@ -1,0 +1,61 @@
+"""Refuses a run that cannot fit in memory or on the disk, before it starts."""
+
+import shutil
+from pathlib import Path
+
+from offpolicy.config.schema import Config
+from offpolicy.errors import ConfigError
+from offpolicy.machine import available_memory, format_bytes
+
+INDEX_BYTES, PRIORITY_BYTES = 48, 9  # for each row, in the learner's process
+RESERVE_BYTES = 200_000_000  # for the libraries' own growth
+PARAMETER_BYTES = 28  # a weight, its target, its gradient, two moments, and copies to save them
+
+
+def check_memory(config: Config, row_bytes: int, parameters: int) -> None:
+    replay, algo = config.replay, config.algo
+    per_row = 0 if replay.path else row_bytes
+    per_row += INDEX_BYTES * (algo.n_step > 1 or replay.hindsight > 0)
+    per_row += PRIORITY_BYTES * (replay.sampler == "prioritized")
+    batch = algo.batch_size * (4 * row_bytes + 32 * sum(algo.hidden))
+    rest = RESERVE_BYTES + PARAMETER_BYTES * parameters + batch
+    available = available_memory()
+    if rest > available:
+        raise ConfigError(
+            f"the networks and a batch need about {format_bytes(rest)} of memory, and "
+            f"{format_bytes(available)} are available. Lower algo.batch_size or algo.hidden"
+        )
+    if (needed := rest + per_row * replay.capacity) > available:
+        raise ConfigError(
+            f"replay.capacity ({replay.capacity:,}) makes the run need about "
+            f"{format_bytes(needed)} of memory, and {format_bytes(available)} are available. "
+            f"replay.capacity={_round_down((available - rest) // per_row)} would fit, or keep the "
+            "replay on disk with replay.path"
+        )
+
+
+def check_disk(config: Config, run_dir: Path, row_bytes: int, parameters: int, rows: int) -> None:
+    """`rows` is how many the replay will come to hold."""
+    every = config.checkpoint.every
+    saves = 1 + (config.train.total_steps - 1) // every if every else 1
+    copies = min(saves, config.checkpoint.keep + 1)  # the oldest goes only once the newest is whole
+    per_row = copies * row_bytes * config.checkpoint.replay
+    rest = copies * PARAMETER_BYTES * parameters
+    # Checkpoints that are there already will be replaced.
+    stored = sum(path.stat().st_size for path in run_dir.glob("checkpoints/[0-9]*/*"))
+    free = shutil.disk_usage(run_dir).free + stored
+    if (needed := rest + per_row * rows) > free:
+        remedy = "Choose another run_dir"
+        if per_row and (fitting := _round_down((free - rest) // per_row)) > 0:
+            remedy = f"replay.capacity={fitting} would fit, or set checkpoint.replay=false"
+        raise ConfigError(
+            f"the checkpoints will need about {format_bytes(needed)} in {run_dir}, and the disk "
+            f"has {format_bytes(free)} free. {remedy}"
+        )
+
+
+def _round_down(rows: int) -> int:
+    """Two digits, and a margin, since what is free changes from moment to moment."""
+    rows = max(int(rows * 0.95), 0)
+    unit = 10 ** max(len(str(rows)) - 2, 0)
+    return rows // unit * unit

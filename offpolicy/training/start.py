@@ -1,0 +1,161 @@
+"""The learner and the replay that a run starts with: new, from a checkpoint, or another run's."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from collectors.describe import SpaceOptions
+from collectors.spaces import Spaces, stored_structure
+from learners.actor_critic import ActorCritic
+from learners.interface import Settings
+from offpolicy import stored
+from offpolicy.config.schema import Config
+from offpolicy.console import say, warn
+from offpolicy.errors import ConfigError
+from offpolicy.replay import episode_data
+from offpolicy.replay.buffer import ReplayBuffer, around
+from offpolicy.replay.files import ReplayFileError, SavedBuffer
+from offpolicy.replay.layout import Layout
+from offpolicy.replay.ring import Ring
+from offpolicy.replay.sampler import Sampler
+from offpolicy.shared.segment import is_segment_file
+from offpolicy.training.collection import SAMPLER_SEED, seed_for
+from offpolicy.training.prefill import prefill
+
+
+@dataclass(frozen=True)
+class Replay:
+    buffer: ReplayBuffer
+    ring: Ring
+    sampler: Sampler
+
+
+def layout_for(spaces: Spaces) -> Layout:
+    obs, critic = stored_structure(spaces.actor), stored_structure(spaces.critic)
+    return Layout(obs, spaces.stored_action, critic)
+
+
+def parameter_count(config: Config, spaces: Spaces) -> int:
+    """Of the three dense networks, roughly."""
+    width = sum(part.width for part in spaces.critic or spaces.actor) + spaces.action_dim
+    sizes = [width, *config.algo.hidden, spaces.action_dim]
+    return 3 * sum(inputs * outputs for inputs, outputs in pairwise(sizes))
+
+
+def new_learner(config: Config, spaces: Spaces, device: torch.device, bf16: bool) -> ActorCritic:
+    algo = config.algo
+    settings = Settings(
+        gamma=algo.gamma,
+        tau=algo.tau,
+        lr=algo.lr,
+        hidden=tuple(algo.hidden),
+        policy_delay=int(algo.policy_delay),
+        normalize_obs=algo.normalize_obs,
+        image_shift=algo.image_shift,
+        alpha=None if algo.alpha == "auto" else algo.alpha,
+        initial_alpha=algo.initial_alpha,
+        target_entropy=None if algo.target_entropy == "auto" else algo.target_entropy,
+        exploration_noise=algo.exploration_noise,
+        target_noise=algo.target_noise,
+        target_noise_clip=algo.target_noise_clip,
+        bf16=bf16,
+        seed=config.seed,
+    )
+    return stored.learner_class(algo.name, spaces)(spaces, settings, device)
+
+
+def adopt_networks(learner: ActorCritic, config: Config) -> None:
+    """`init_from`: the networks, temperature and normaliser, with new optimisers and counters."""
+    content = stored.find(Path(str(config.init_from)))
+    if "learner" not in content:
+        raise ConfigError("init_from names a policy without its critics; name the run's folder")
+    theirs = {"algo.name": content["algo"], "the env": Spaces.from_plain(content["spaces"])}
+    ours = {"algo.name": config.algo.name, "the env": learner.spaces}
+    for name in ("hidden", "normalize_obs"):
+        theirs[f"algo.{name}"] = content["settings"][name]
+        ours[f"algo.{name}"] = getattr(learner.settings, name)
+    if differing := [key for key in ours if ours[key] != theirs[key]]:
+        raise ConfigError(
+            *(
+                f"init_from: {key} has {theirs[key]} there and {ours[key]} here"
+                for key in differing
+            ),
+            "the networks fit only if these agree; start from that run's config.yaml",
+        )
+    networks = {
+        key: value
+        for key, value in content["learner"].items()
+        if "optimizer" not in key and key != "_extra_state"
+    }
+    learner.load_state_dict(networks, strict=False)
+
+
+def new_replay(config: Config, spaces: Spaces, options: SpaceOptions, first_serial: int) -> Replay:
+    layout = layout_for(spaces)
+    ring = Ring.create(layout, config.replay.capacity, _free_live_path(config))
+    ring.start_at(first_serial)
+    replay = _around(ring, config)
+    if config.replay.prefill:
+        prefill(replay.buffer, layout, config.replay.prefill, spaces, options)
+    return replay
+
+
+def newest_checkpoint(
+    run_dir: Path, config: Config, spaces: Spaces
+) -> tuple[dict[str, Any], Replay | None] | None:
+    """The newest checkpoint that is whole, with its replay if it has one."""
+    folders = stored.checkpoint_folders(run_dir)
+    for folder, content in stored.readable_checkpoints(run_dir):
+        if (before := Spaces.from_plain(content["spaces"])) != spaces:
+            raise ConfigError(
+                f"the env had {before}, and now has {spaces}. Its spaces cannot change within a "
+                "run; restore env.kwargs and env.wrappers, or start a new run"
+            )
+        try:
+            replay = _stored_replay(folder / stored.REPLAY, config)
+        except ReplayFileError as error:
+            warn(f"{error}; trying the checkpoint before it")
+            continue
+        for damaged in folders[: folders.index(folder)]:  # kept, but out of the rotation
+            damaged.rename(damaged.with_name(f"damaged-{damaged.name}-{damaged.stat().st_ino}"))
+        say(f"resuming from {folder}")
+        return content, replay
+    if folders:
+        raise ConfigError(
+            f"every checkpoint in {run_dir} is damaged. Restore one from a copy; if only its "
+            f"{stored.REPLAY} is damaged, remove that file to go on without the replay"
+        )
+    return None
+
+
+def _stored_replay(path: Path, config: Config) -> Replay | None:
+    if not path.exists():
+        return None
+    with SavedBuffer(path) as saved:
+        capacity = config.replay.capacity
+        if capacity < saved.count:
+            warn(f"replay.capacity keeps the newest {capacity:,} of {saved.count:,} stored rows")
+        replay = _around(saved.copied(capacity, _free_live_path(config)), config)
+        saved.restore_priorities(replay.ring, replay.sampler)
+    with replay.ring.lock:
+        episode_data.close_all(replay.ring)
+    return replay
+
+
+def _around(ring: Ring, config: Config) -> Replay:
+    exponent = config.replay.priority_exponent if config.replay.sampler == "prioritized" else None
+    buffer, sampler = around(ring, seed_for(config.seed, SAMPLER_SEED), exponent)
+    return Replay(buffer, ring, sampler)
+
+
+def _free_live_path(config: Config) -> Path | None:
+    if config.replay.path is None:
+        return None
+    path = Path(config.replay.path)
+    if config.resume and is_segment_file(path):
+        path.unlink()  # this run's own, which has moved on since the checkpoint
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path

@@ -1,0 +1,102 @@
+"""All that a run must remember, and how it goes into a checkpoint and comes out again."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from collectors.spaces import Spaces
+from offpolicy import stored
+from offpolicy.config.schema import Config
+from offpolicy.console import warn
+from offpolicy.replay import files
+from offpolicy.shared.pacer import Pacer, Schedule
+from offpolicy.training.checkpoints import Checkpoints, not_saved
+from offpolicy.training.folder import Summary
+from offpolicy.training.monitor import Monitor
+from offpolicy.training.signals import StopRequest
+from offpolicy.training.start import Replay
+from offpolicy.training.updater import Updater
+
+
+@dataclass
+class RunState:
+    config: Config
+    run_dir: Path
+    spaces: Spaces
+    stop: StopRequest
+    updater: Updater
+    replay: Replay
+    pacer: Pacer
+    schedule: Schedule
+    monitor: Monitor
+    checkpoints: Checkpoints
+    step: int = 0  # of the last record
+    earlier_seconds: float = 0.0
+    eval_return: float | None = None
+
+    @property
+    def seconds(self) -> float:
+        return self.earlier_seconds + self.stop.seconds
+
+    def summary(self) -> Summary:
+        return Summary(
+            self.run_dir,
+            env_steps=self.pacer.env_steps,
+            updates=self.updater.learner.updates,
+            episodes=self.monitor.episodes,
+            seconds=round(self.seconds, 3),
+            eval_return=self.eval_return,
+        )
+
+    def note_evaluation(self, eval_return: float) -> None:
+        self.eval_return = eval_return
+        try:
+            self.checkpoints.offer_best(eval_return, lambda: self._encode(eval_return=eval_return))
+        except OSError as error:
+            warn(f"the best policy was not saved: {error}")
+
+    def save(self) -> None:
+        self.updater.require_finite()
+        try:
+            self.checkpoints.wait()
+        except OSError as error:
+            warn(not_saved(error))
+        ring, sampler = self.replay.ring, self.replay.sampler
+        learner = self.updater.learner.state_dict()
+        with ring.lock:  # one hold, so that the counters are those of the rows
+            state = self._encode(learner=learner, run=self._counters())
+
+            def write_replay(file: IO[bytes]) -> None:
+                files.write(file, ring, sampler)
+
+            writers: dict[str, Any] = {stored.STATE: lambda file: file.write(state)}
+            if self.config.checkpoint.replay:
+                writers[stored.REPLAY] = write_replay
+            self.checkpoints.save(self.pacer.env_steps, writers)
+
+    def restore(self, counters: dict[str, Any], with_replay: bool) -> None:
+        """The learner, the rows, `env_steps` and the schedule are restored when they are made."""
+        self.step, self.earlier_seconds = counters["step"], counters["seconds"]
+        self.eval_return = counters["eval_return"]
+        self.monitor.restore(counters["monitor"])
+        self.replay.sampler.generator.bit_generator.state = counters["sampler"]
+        # Without the replay, any rows held are prefilled ones that were counted long ago.
+        self.updater.unobserved = (
+            counters["unobserved"] if with_replay else self.replay.ring.committed
+        )
+
+    def _counters(self) -> dict[str, Any]:
+        return {
+            "step": self.step,
+            "env_steps": self.pacer.env_steps,
+            "seconds": self.seconds,
+            "eval_return": self.eval_return,
+            "schedule": asdict(self.schedule),
+            "monitor": self.monitor.state(),
+            "sampler": self.replay.sampler.generator.bit_generator.state,
+            "next_serial": self.replay.ring.committed,
+            "unobserved": self.updater.unobserved,
+        }
+
+    def _encode(self, **more: Any) -> bytes:
+        return stored.encode(self.config.algo.name, self.updater.learner, self.spaces, **more)

@@ -1,0 +1,1 @@
+"""Backends that gather a draw's rows and move them to the learner's device."""

@@ -1,0 +1,63 @@
+"""The interface of a backend, and the packing that lets a batch travel in one copy."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from offpolicy.replay.batches import as_batch, gather, typed
+from offpolicy.replay.ring import Ring
+from offpolicy.replay.sampler import Draw
+
+ALIGNMENT = 64
+
+
+class Transfer(Protocol):
+    def start(self, draw: Draw) -> Callable[[], dict[str, Any]]:
+        """Take what is needed from the ring, under the hold of its lock that made the draw.
+
+        The function returned gives the batch, and needs no lock. A `host` batch is valid until the
+        next `start`.
+        """
+
+
+class Parcel:
+    """Room for some rows, followed by small named arrays, in one run of bytes."""
+
+    def __init__(self, row_bytes: int, arrays: Mapping[str, np.ndarray]) -> None:
+        self._arrays = arrays
+        self._spans = {}
+        self.nbytes = row_bytes
+        for name, array in arrays.items():
+            start = self.nbytes + -self.nbytes % ALIGNMENT
+            self.nbytes = start + array.nbytes
+            self._spans[name] = slice(start, self.nbytes)
+
+    def pack(self, raw: np.ndarray) -> None:
+        for name, array in self._arrays.items():
+            raw[self._spans[name]].view(array.dtype)[:] = array.reshape(-1)
+
+    def unpack(self, raw: Tensor) -> dict[str, Tensor]:
+        return {
+            name: typed(raw[self._spans[name]], array.dtype, array.shape)
+            for name, array in self._arrays.items()
+        }
+
+
+class RowParcel(Parcel):
+    """A draw's rows, gathered on the host, with its columns."""
+
+    def __init__(self, ring: Ring, draw: Draw) -> None:
+        self._ring, self._draw = ring, draw
+        self._shape = (*draw.slots.shape, ring.layout.row_bytes)
+        self._row_bytes = draw.slots.size * ring.layout.row_bytes
+        super().__init__(self._row_bytes, draw.columns)
+
+    def pack(self, raw: np.ndarray) -> None:
+        gather(self._ring, self._draw, raw[: self._row_bytes].reshape(self._shape))
+        super().pack(raw)
+
+    def batch(self, raw: Tensor) -> dict[str, Any]:
+        rows = raw[: self._row_bytes].view(self._shape)
+        return as_batch(self._ring.layout, rows, self.unpack(raw))

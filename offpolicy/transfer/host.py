@@ -1,0 +1,27 @@
+"""`host`: gathers into reused ordinary memory, and copies to the device if there is one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from offpolicy.replay.ring import Ring
+from offpolicy.replay.sampler import Draw
+from offpolicy.transfer.base import RowParcel
+from offpolicy.transfer.streams import Streams
+
+
+class HostTransfer:
+    def __init__(self, ring: Ring, streams: Streams) -> None:
+        self._ring = ring
+        self._device = streams.device
+        self._memory = np.empty(0, np.uint8)
+
+    def start(self, draw: Draw) -> Callable[[], dict[str, Any]]:
+        parcel = RowParcel(self._ring, draw)
+        if len(self._memory) < parcel.nbytes:
+            self._memory = np.empty(parcel.nbytes, np.uint8)
+        raw = self._memory[: parcel.nbytes]
+        parcel.pack(raw)
+        return lambda: parcel.batch(torch.from_numpy(raw).to(self._device))

@@ -1,0 +1,21 @@
+"""`pinned`: gathers into pinned slots and copies on a side stream, while the device computes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from offpolicy.replay.ring import Ring
+from offpolicy.replay.sampler import Draw
+from offpolicy.transfer.base import RowParcel
+from offpolicy.transfer.staging import Staging
+from offpolicy.transfer.streams import Streams
+
+
+class PinnedTransfer:
+    def __init__(self, ring: Ring, streams: Streams) -> None:
+        self._ring = ring
+        self._staging = Staging(streams)
+
+    def start(self, draw: Draw) -> Callable[[], dict[str, Any]]:
+        parcel = RowParcel(self._ring, draw)
+        arrived = self._staging.send(parcel.nbytes, parcel.pack)
+        return lambda: parcel.batch(arrived())
