@@ -1,0 +1,1 @@
+"""Single measurements, each run in a fresh process of our or the peers' environment."""

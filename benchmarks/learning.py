@@ -1,0 +1,165 @@
+"""Trains presets over seeds, and writes the tables of docs/results.md.
+
+    python -m benchmarks.learning SECTION ... [--jobs N]
+
+Each result is appended to benchmarks/results/learning.jsonl as it comes, and is not run again.
+Delete its line to repeat it. A score is the final policy's, on episodes that training never saw.
+"""
+
+import argparse
+import fcntl
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from benchmarks.harness import ROOT, number, publish, table
+
+RESULTS = ROOT / "benchmarks" / "results" / "learning.jsonl"
+OLD_MUJOCO = ROOT / "benchmarks" / ".fetch"
+SEEDS = (1, 2, 3)
+PIXELS = "env.id=tests.envs:Spot-v0 algo.hidden=64,64 algo.batch_size=64 algo.lr=1e-3"
+PIXELS += " algo.image_shift=1 algo.initial_alpha=0.1 train.total_steps=3000"
+PATHS = (
+    "compile=false",
+    "collectors.count=0",
+    "collectors.count=2 env.num_envs=4 env.vectorization=shmem",
+    "replay.transfer=pinned",
+    "replay.transfer=resident",
+    "precision=bf16",
+    "replay.sampler=prioritized algo.n_step=3 algo.normalize_obs=true",
+)
+# For each section: the measure, the episodes behind a score, and the commands with their seeds.
+SECTIONS = {
+    "pendulum": ("mean_return", 20, dict.fromkeys(("pendulum", "td3 pendulum"), SEEDS)),
+    "paths": (
+        "mean_return",
+        20,
+        {f"pendulum train.total_steps=10000 {path}": (1,) for path in PATHS},
+    ),
+    "tasks": (
+        "mean_return",
+        20,
+        dict.fromkeys(("cartpole", "mountaincar", "lunarlander", "dmc-cartpole", PIXELS), SEEDS),
+    ),
+    "goals": (
+        "success_rate",
+        100,
+        {
+            f"{task}{change}": SEEDS
+            for task in ("fetchreach", "pointmaze")
+            for change in ("", " replay.hindsight=0")
+        },
+    ),
+    "parity": (
+        "mean_return",
+        10,
+        {
+            f"{task} train.total_steps=100000": SEEDS
+            for task in ("td3 halfcheetah", "sac halfcheetah", "sac hopper")
+        },
+    ),
+}
+
+
+def offpolicy(words, cwd, old_mujoco=False):
+    paths = [ROOT, OLD_MUJOCO] if old_mujoco else [ROOT]
+    if old_mujoco and not OLD_MUJOCO.exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet"]
+        subprocess.run([*pip, "--target", OLD_MUJOCO, "mujoco==3.3.7"], check=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "offpolicy", *words.split()],
+        cwd=cwd,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "MUJOCO_GL": "disable"},
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise RuntimeError(f"offpolicy {words} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def remembered(command, seed, measure):
+    lines = RESULTS.read_text().splitlines() if RESULTS.exists() else []
+    for result in map(json.loads, lines):
+        if (result["command"], result["seed"]) == (command, seed):
+            return result
+    result = {"command": command, "seed": seed, **measure()}
+    with RESULTS.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        print(json.dumps(result), file=file)
+    print(result, file=sys.stderr, flush=True)
+    return result
+
+
+def train_and_score(command, seed, episodes):
+    def measure():
+        with tempfile.TemporaryDirectory() as scratch:
+            run = partial(offpolicy, cwd=scratch, old_mujoco="fetchreach" in command)
+            run(f"train {command} seed={seed} run_dir=run threads=1")
+            score = json.loads(run(f"eval run --json --episodes {episodes}"))
+            summary = json.loads(Path(scratch, "run", "summary.json").read_text())
+        return score | {"env_steps": summary["env_steps"]}
+
+    return remembered(command, seed, measure)
+
+
+def scores(section, pool):
+    measure, episodes, commands = SECTIONS[section]
+    futures = {
+        command: [pool.submit(train_and_score, command, seed, episodes) for seed in seeds]
+        for command, seeds in commands.items()
+    }
+    rows = []
+    for command, pending in futures.items():
+        results = [future.result() for future in pending]
+        values = [result[measure] for result in results]
+        steps, each = f"{results[0]['env_steps']:,}", ", ".join(map(number, values))
+        rows.append([f"`{command}`", steps, each, number(statistics.fmean(values))])
+    name = "Return" if measure == "mean_return" else "Success rate"
+    return table(
+        ["`offpolicy train`", "Env steps", f"{name} by seed, {episodes} episodes", "Mean"], rows
+    )
+
+
+def steps_after_prefill(actions, seed):
+    def measure():
+        with tempfile.TemporaryDirectory() as scratch:
+            offpolicy(
+                f"train pendulum seed={seed + 100} train.total_steps=10000 run_dir=source", scratch
+            )
+            offpolicy(f"collect source rows.npz --steps 5000 --actions {actions}", scratch)
+            settings = "replay.prefill=rows.npz train.stop_return=-200 eval.every=100 run_dir=run"
+            offpolicy(f"train pendulum seed={seed} {settings}", scratch)
+            summary = json.loads(Path(scratch, "run", "summary.json").read_text())
+        # One update a step, so this is the step of the evaluation, without the collector's lead.
+        return {"env_steps": summary["updates"], "reason": summary["reason"]}
+
+    return remembered(f"prefill with {actions} actions", seed, measure)
+
+
+def prefill(pool):
+    rows = []
+    for actions, name in (("exploring", "a trained policy"), ("random", "random actions")):
+        results = list(pool.map(steps_after_prefill, [actions] * len(SEEDS), SEEDS))
+        steps = [
+            one["env_steps"] if one["reason"] == "stop_return" else float("inf") for one in results
+        ]
+        rows.append([name, ", ".join(map(number, steps)), number(statistics.fmean(steps))])
+    return table(["5,000 rows from", "Env steps to -200, by seed", "Mean"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="+", choices=[*SECTIONS, "prefill"])
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    arguments = parser.parse_args()
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        for section in arguments.sections:
+            text = prefill(pool) if section == "prefill" else scores(section, pool)
+            publish("results.md", section, text)

@@ -1,0 +1,37 @@
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from tests.helpers import ROOT
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_compile_cache(tmp_path_factory):
+    os.environ["OFFPOLICY_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["PYTHONPATH"] = str(ROOT)
+
+
+@pytest.fixture(autouse=True)
+def own_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=["memfd", "temporary file"])
+def each_kind_of_memory(request, monkeypatch, tmp_path):
+    """Also runs the fallback that macOS takes."""
+    if request.param == "temporary file":
+        monkeypatch.setattr("offpolicy.shared.segment.HAS_MEMFD", False)
+        monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+        monkeypatch.delattr("os.posix_fallocate", raising=False)

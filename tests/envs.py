@@ -1,0 +1,257 @@
+"""Small envs with known answers. `tests.envs:Name-v0` finds each."""
+
+import os
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+def note(path, line):
+    if path:
+        with open(path, "a") as file:
+            print(line, file=file)
+
+
+class Counter(gym.Env):
+    """obs = t, in one array that is changed in place. Reward 1. Can fail on cue."""
+
+    observation_space = spaces.Box(0, 1e6, (1,), np.float64)
+
+    def __init__(
+        self,
+        length=3,
+        ending="truncated",
+        fault=None,
+        at=50,
+        once=None,
+        delay=0,
+        diary=None,
+        low=-1,
+        high=1,
+    ):
+        self.length, self.ending, self.delay, self.diary = length, ending, delay, diary
+        self.fault, self.at, self.once = fault, at, once
+        self.action_space = spaces.Box(
+            np.atleast_1d(low) * 1.0, np.atleast_1d(high) * 1.0, dtype=np.float64
+        )
+        self.obs, self.steps = np.zeros(1), 0
+        note(diary, f"built {os.getpid()}")
+        if fault == "constructor":
+            raise RuntimeError("no licence today")
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        note(self.diary, f"reset {seed}")
+        self.obs[:] = 0
+        return self.obs, {}
+
+    def step(self, action):
+        assert action.dtype == np.float64
+        assert self.action_space.contains(action)
+        time.sleep(self.delay)
+        self.obs += 1
+        self.steps += 1
+        note(self.diary, f"step {action.tolist()}")
+        reward = self._misbehave() if self.steps == self.at else 1.0
+        ended = bool(self.obs[0] >= self.length)
+        info = {"height": 2.0, "is_success": ended}
+        return (
+            self.obs,
+            reward,
+            ended and self.ending != "truncated",
+            ended and self.ending != "terminated",
+            info,
+        )
+
+    def _misbehave(self):
+        if self.once:
+            if Path(self.once).exists():
+                return 1.0
+            Path(self.once).touch()
+        if self.fault == "raise":
+            raise RuntimeError("the simulator broke")
+        if self.fault == "exit":
+            os._exit(9)
+        if self.fault == "hang":
+            Path("hanging").touch()
+            time.sleep(600)
+        self.obs += {"infinite obs": np.inf, "huge obs": 1e300}.get(self.fault, 0)
+        return {"nan reward": np.nan, "huge reward": 1e30}.get(self.fault, 1.0)
+
+    def close(self):
+        note(self.diary, "closed")
+
+
+class FourValues(Counter):
+    def step(self, action):
+        return self.obs, 0.0, False, {}
+
+
+class WrongShape(Counter):
+    observation_space = spaces.Box(0, 1, (2,))
+
+
+class Probe(gym.Env):
+    observation_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, kind, discrete=False):
+        self.kind = kind
+        self.action_space = spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.sign = 0, self.np_random.choice([-1.0, 1.0])
+        first = {"observation": self.sign, "both": self.sign, "delayed": -1.0}.get(self.kind, 0.0)
+        return np.float32([first]), {}
+
+    def step(self, action):
+        self.t += 1
+        push = 2.0 * action - 1 if np.ndim(action) == 0 else float(action[0])
+        if self.kind == "delayed":
+            return np.float32([1]), float(self.t == 2), self.t == 2, False, {}
+        if self.kind in ("time limit", "five steps"):
+            ended = self.t == 5
+            return np.float32([0]), 1.0, ended and self.kind == "five steps", ended, {}
+        reward = {
+            "constant": 1.0,
+            "observation": self.sign,
+            "action": push,
+            "both": self.sign * push,
+        }
+        return np.float32([0]), reward[self.kind], True, False, {}
+
+
+class Sampled(gym.Env):
+    """Draws its observations from any space. Its episodes last 2 to 4 steps."""
+
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+    render_mode = "rgb_array"
+
+    def __init__(self, observation_space, action_space=None):
+        self.observation_space = observation_space
+        self.action_space = action_space or spaces.Box(-1, 1, (2,))
+        self.label = "unset"
+
+    def _observe(self):
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return self.observation_space.sample()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = int(self.np_random.integers(2, 5))
+        return self._observe(), {"left": self.left}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.left -= 1
+        reward = float(spaces.flatten(self.action_space, action).sum())
+        terminated = self.left == 0 and bool(self.np_random.random() < 0.5)
+        info = {"left": self.left, "half": np.float32(reward / 2)}
+        return self._observe(), reward, terminated, self.left == 0 and not terminated, info
+
+    def render(self):
+        return np.full((2, 2, 3), self.left, np.uint8)
+
+
+class Spot(gym.Env):
+    """Point at the bright square. Each of 5 steps pays 1 less the distance; blind play gets 2.2."""
+
+    observation_space = spaces.Box(0, 255, (24, 24, 3), np.uint8)
+    action_space = spaces.Box(-1, 1, (2,))
+
+    def _show(self):
+        row, column = self.np_random.integers(2, 19, 2)
+        self.target = (np.array([row, column]) - 10) / 12
+        image = np.zeros((24, 24, 3), np.uint8)
+        image[row : row + 4, column : column + 4] = 255
+        return image
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self._show(), {}
+
+    def step(self, action):
+        self.t += 1
+        reward = 1 - float(np.linalg.norm(action - self.target))
+        return self._show(), reward, self.t == 5, False, {}
+
+
+class Reach(gym.Env):
+    """A goal env: a point in the plane, with a sparse reward."""
+
+    observation_space = spaces.Dict(
+        {key: spaces.Box(-9, 9, (2,)) for key in ("observation", "achieved_goal", "desired_goal")}
+    )
+    action_space = spaces.Box(-1, 1, (2,))
+
+    def compute_reward(self, achieved, desired, info):
+        return (np.linalg.norm(achieved - desired, axis=-1) < 0.1) - 1.0
+
+    def _observe(self):
+        return {"observation": self.at, "achieved_goal": self.at, "desired_goal": self.goal}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.at, self.goal = self.np_random.uniform(-1, 1, (2, 2)).astype(np.float32)
+        self.t = 0
+        return self._observe(), {}
+
+    def step(self, action):
+        self.t += 1
+        self.at = self.at + 0.25 * action
+        reward = float(self.compute_reward(self.at, self.goal, {}))
+        return self._observe(), reward, False, self.t == 15, {"success": reward == 0}
+
+
+class BatchedCounter:
+    """As simulators come: torch tensors, no declared mode, a dense final observation."""
+
+    single_observation_space = spaces.Box(0, 1e6, (1,))
+    single_action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, num_envs=2, reports_final=True):
+        import torch
+
+        self.num_envs, self.reports_final = num_envs, reports_final
+        self.obs, self.lengths = torch.zeros(num_envs, 1), 3 + torch.arange(num_envs)
+
+    def reset(self, *, seed=None, options=None):
+        return self.obs.zero_(), {}
+
+    def step(self, actions):
+        self.obs += 1 + 0 * actions  # which needs a tensor
+        ended, final = self.obs[:, 0] >= self.lengths, self.obs.clone()
+        final[~ended] = float("nan")
+        self.obs[ended] = 0
+        info = {"final_observation": final} if self.reports_final else {}
+        return self.obs, ended * 0 + 1.0, ended & False, ended, info
+
+
+for kind in (Counter, Probe, Spot, Reach, BatchedCounter):
+    if f"{kind.__name__}-v0" not in gym.registry:
+        gym.register(f"{kind.__name__}-v0", f"tests.envs:{kind.__name__}")
+
+NESTED = spaces.Dict(
+    a=spaces.Box(-1, 1, (3,)),
+    b=spaces.Dict(
+        c=spaces.Discrete(4), d=spaces.Tuple((spaces.Box(-1, 1, (2,)), spaces.MultiBinary(2)))
+    ),
+)
+OBSERVATION_SPACES = {
+    "float64": spaces.Box(-1, 1, (2, 3), np.float64),
+    "scalar": spaces.Box(-1, 1, ()),
+    "int16": spaces.Box(-5, 5, (4,), np.int16),
+    "discrete": spaces.Discrete(5, start=-2),
+    "multi-discrete": spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[1, 0], [0, -1]]),
+    "multi-binary": spaces.MultiBinary([2, 2]),
+    "nested": NESTED,
+    "tuple": spaces.Tuple((spaces.Discrete(2), spaces.Box(0, 1, (2,)))),
+    "channels last": spaces.Box(0, 255, (12, 10, 3), np.uint8),
+    "image and vector": spaces.Dict(
+        img=spaces.Box(0, 255, (3, 32, 32), np.uint8), vec=spaces.Box(0, 1, (4,))
+    ),
+}

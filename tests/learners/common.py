@@ -1,0 +1,40 @@
+import torch
+from gymnasium import spaces as gym_spaces
+
+from collectors.describe import SpaceOptions, describe
+from collectors.spaces import stored_structure
+from collectors.structure import map_leaves
+from learners.interface import Settings
+from offpolicy.replay.batches import torch_dtype
+from offpolicy.stored import learner_class
+
+ALGORITHMS = ("sac", "td3", "discrete")
+VECTOR = gym_spaces.Box(-1, 1, (3,))
+
+
+def make_learner(algo, observation=VECTOR, device="cpu", actions=None, **settings):
+    actions = actions or (
+        gym_spaces.Discrete(3) if algo == "discrete" else gym_spaces.Box(-1, 1, (2,))
+    )
+    spaces = describe(observation, actions, SpaceOptions())
+    settings = {"hidden": (16, 16), "policy_delay": 2 if algo == "td3" else 1} | settings
+    return learner_class(algo, spaces)(spaces, Settings(**settings), device)
+
+
+def make_batch(learner, rows=16, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+
+    def draw(array):
+        shape, dtype = (rows, *array.shape), torch_dtype(array.dtype)
+        if dtype.is_floating_point:
+            return torch.rand(shape, generator=generator) * 2 - 1
+        return torch.randint(256 if dtype == torch.uint8 else 2, shape, generator=generator).to(
+            dtype
+        )
+
+    obs = stored_structure(learner.spaces.actor)
+    batch = map_leaves(draw, {"obs": obs, "next_obs": obs, "actions": learner.spaces.stored_action})
+    batch["rewards"] = torch.randn(rows, generator=generator)
+    batch["dones"], batch["truncated"] = (torch.arange(rows) % k == 0 for k in (3, 6))
+    batch["dones"], batch["truncated"] = batch["dones"].float(), batch["truncated"].float()
+    return map_leaves(lambda tensor: tensor.to(learner.device), batch)

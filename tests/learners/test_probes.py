@@ -1,0 +1,86 @@
+"""Whole runs on envs whose Q-values are known."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from collectors.spaces import Spaces
+from learners.inputs import Features
+from learners.interface import Settings
+from offpolicy import load_policy
+from offpolicy.stored import learner_class
+from tests.helpers import checkpoint, records, small_run
+
+pytestmark = pytest.mark.slow
+ALGORITHMS = ("sac", "td3", "discrete")
+
+
+def learn(algo, kind, *settings, updates=400):
+    """Returns Q(obs, action) of the first critic, for the actions -1 to 1."""
+    small_run(
+        "td3" if algo == "td3" else "sac",
+        "env.id=tests.envs:Probe-v0",
+        f"env.kwargs={{kind: {kind}, discrete: {algo == 'discrete'}}}",
+        "algo={gamma: 0.9, lr: 5e-3, tau: 0.3, batch_size: 64, alpha: 0.01, hidden: [32, 32]}",
+        "train.learning_starts=300",
+        f"train.total_steps={300 + updates}",
+        *settings,
+    )
+    content = checkpoint()
+    spaces = Spaces.from_plain(content["spaces"])
+    learner = learner_class(content["algo"], spaces)(spaces, Settings(**content["settings"]), "cpu")
+    learner.load_state_dict(content["learner"])
+
+    def q(obs, action=None):
+        if action is None:
+            action = float(np.sum(load_policy("run")(np.float32([obs]))))
+        features = Features(torch.tensor([[float(obs)]]), [])
+        if spaces.discrete:
+            return learner.critic(features)[0, 0, int(action > 0)].item()
+        return learner.critic(features, torch.tensor([[float(action)]]))[0, 0].item()
+
+    return q
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize(
+    ("kind", "known"),
+    [
+        ("constant", {(0, None): 1}),
+        ("observation", {(1, None): 1, (-1, None): -1}),
+        ("delayed", {(1, None): 1, (-1, None): 0.9}),
+        ("action", {(0, 1): 1, (0, -1): -1, (0, None): 1}),
+        ("both", {(1, 1): 1, (1, -1): -1, (-1, 1): -1, (1, None): 1, (-1, None): 1}),
+    ],
+)
+def test_known_q_values_are_learnt(algo, kind, known):
+    q = learn(algo, kind)
+    assert {point: q(*point) for point in known} == pytest.approx(known, abs=0.06)
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize(
+    ("kind", "value"), [("time limit", 10), ("five steps", 1 / (1 - 0.9 * 0.8))]
+)
+def test_a_time_limit_bootstraps_and_a_termination_does_not(algo, kind, value):
+    assert learn(algo, kind, updates=800)(0) == pytest.approx(value, abs=0.5)
+
+
+@pytest.mark.parametrize("algo", ["sac", "discrete"])
+def test_sacs_q_includes_the_entropy(algo):
+    entropy = math.log(2)  # the most that one action in [-1, 1], or a choice of two, can have
+    q = learn(algo, "time limit", "algo.alpha=0.5", updates=800)
+    assert q(0) == pytest.approx((1 + 0.9 * 0.5 * entropy) / 0.1, abs=0.5)
+
+
+def test_n_step_returns_and_priorities_keep_the_values():
+    q = learn("td3", "time limit", "algo.n_step=3", "replay.sampler=prioritized")
+    assert q(0) == pytest.approx(10, abs=0.3)
+
+
+@pytest.mark.parametrize(("algo", "target"), [("sac", -1.0), ("discrete", 0.3)])
+def test_the_temperature_brings_the_entropy_to_its_target(algo, target):
+    learn(algo, "action", "algo.alpha=auto", f"algo.target_entropy={target}", updates=1000)
+    assert records()[-1]["train/entropy"] == pytest.approx(target, abs=0.15)

@@ -1,0 +1,189 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from offpolicy import ReplayBuffer, bootstrap_mask
+from offpolicy.replay.buffer import around
+from offpolicy.replay.layout import Layout
+from offpolicy.replay.priorities import SumTree
+from offpolicy.replay.ring import Ring
+from tests.helpers import numbered
+
+CHI_SQUARE_LIMIT = 85.35  # 49 degrees of freedom, p = 0.001
+
+
+def chi_square(numbers, shares):
+    counts = np.bincount(numbers.flatten().long(), minlength=len(shares))
+    expected = counts.sum() * np.asarray(shares) / np.sum(shares)
+    assert counts.min() > 0
+    return ((counts - expected) ** 2 / expected).sum()
+
+
+def prioritized(capacity, exponent):
+    return around(Ring.create(Layout(3, 2), capacity), 0, exponent)
+
+
+def test_uniform_sampling_is_uniform_across_the_wrap():
+    buffer = ReplayBuffer(50, 3, 2, seed=0)
+    for start in (0, 40):
+        buffer.add(**numbered(np.arange(start, start + 40) - 30))
+    drawn = buffer.sample(50_000)["rewards"]
+    assert chi_square(drawn, np.ones(50)) < CHI_SQUARE_LIMIT
+    assert chi_square(drawn, np.linspace(1, 1.2, 50)) > CHI_SQUARE_LIMIT
+
+
+def test_each_handle_has_its_own_repeatable_stream():
+    def draws():
+        buffer = ReplayBuffer(50, 3, 2, seed=3)
+        buffer.add(**numbered(range(50)))
+        handles = [buffer, *(pickle.loads(pickle.dumps(buffer)) for _ in range(2))]
+        return [tuple(handle.sample(20)["serials"].tolist()) for handle in handles]
+
+    assert draws() == draws()
+    assert len(set(draws())) == 3
+
+
+def test_n_step_windows_keep_to_their_env_and_stop_at_the_write_position():
+    buffer = ReplayBuffer(8, 3, 2, seed=0)
+    for step in range(15):
+        buffer.add(**numbered([step, 100 + step]) | {"rewards": [1, 1]}, env_ids=[0, 1])
+    batch = buffer.sample(200, n_step=3, gamma=0.5)
+    found = {
+        (obs % 100, last - obs - 0.5, reward, discount)
+        for obs, last, reward, discount in zip(
+            *(
+                x.tolist()
+                for x in (
+                    batch["obs"][:, 0],
+                    batch["next_obs"][:, 0],
+                    batch["rewards"],
+                    batch["discounts"],
+                )
+            ),
+            strict=True,
+        )
+    }
+    assert found == {
+        (11, 2, 1.75, 0.125),
+        (12, 2, 1.75, 0.125),
+        (13, 1, 1.5, 0.25),
+        (14, 0, 1, 0.5),
+    }
+
+
+@pytest.mark.parametrize(("truncated", "discount"), [(True, 0.25), (False, 0.0)])
+def test_n_step_returns_stop_at_an_episodes_end(truncated, discount):
+    buffer = ReplayBuffer(8, 3, 2, seed=0)
+    buffer.add(**numbered([1, 2, 100], [0, 1, 0], [0, truncated, 0]), env_ids=[0, 0, 0])
+    batch = buffer.sample(50, n_step=3, gamma=0.5)
+    first = batch["serials"] == 0
+    masked = batch["discounts"] * bootstrap_mask(batch["dones"], batch["truncated"])
+    assert set(batch["rewards"][first].tolist()) == {2.0}
+    assert set(masked[first].tolist()) == {discount}
+    assert set(batch["next_obs"][first, 0].tolist()) == {2.5}
+
+
+def test_the_index_stays_right_over_many_wraps_with_an_endless_episode():
+    buffer = ReplayBuffer(64, 3, 2, seed=0)
+    for step in range(600):
+        buffer.add(**numbered([step, 1000 + step], dones=[0, step % 5 == 4]), env_ids=[0, 1])
+        if step > 2:
+            steps = buffer.sample_sequences(8, 3)["rewards"]
+            assert (steps.diff() == 1).all()
+            assert (steps[steps[:, 0] >= 1000, 0] % 5 <= 2).all()
+
+
+@pytest.mark.parametrize("loners", [0, 20_000])
+def test_sequences_are_uniform_over_windows_however_rare(loners):
+    buffer = ReplayBuffer(30_000, 3, 2, seed=0)
+    buffer.add(**numbered(range(13)), env_ids=[0] * 13)
+    buffer.add(**numbered(range(10, 53)), env_ids=[1] * 43)
+    buffer.add(**numbered([-1] * loners))
+    batch = buffer.sample_sequences(20_000, length=4)
+    assert batch["obs"].shape == (20_000, 4, 3)
+    assert chi_square(batch["rewards"][:, 0], np.ones(50)) < CHI_SQUARE_LIMIT
+
+
+@pytest.mark.parametrize("capacity", [50, 100_000])
+def test_rows_are_drawn_in_proportion_to_their_priority(capacity):
+    buffer = ReplayBuffer(capacity, 3, 2, seed=0, sampler="prioritized", priority_exponent=0.5)
+    buffer.add(**numbered(range(50)))
+    buffer.update_priorities(np.arange(50), -(np.arange(1, 51) ** 2.0))
+    batch = buffer.sample(100_000, beta=0.5)
+    assert chi_square(batch["rewards"], np.arange(1, 51)) < CHI_SQUARE_LIMIT
+    np.testing.assert_allclose(batch["weights"], (batch["rewards"] + 1) ** -0.5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("size", [500, 500_000])
+def test_a_draw_at_either_end_of_the_total_finds_a_held_row(size):
+    tree = SumTree(size)
+    tree.set(np.arange(37, 137), np.random.default_rng(0).random(100) + 0.1)
+    assert tree.find(np.array([0.0, np.nextafter(1, 0), 1.0])).tolist() == [37, 136, 136]
+
+
+def test_a_new_row_gets_the_largest_priority_with_the_exponent_applied_once():
+    buffer, sampler = prioritized(8, exponent=0.5)
+    buffer.add(**numbered([0, 1]))
+    buffer.update_priorities([0, 1], [16.0, 9.0])
+    buffer.add(**numbered([2]))
+    assert sampler.priorities.weights().tolist() == [4, 3, 4]
+
+
+def test_an_update_for_an_overwritten_row_is_dropped():
+    buffer, sampler = prioritized(2, exponent=1.0)
+    buffer.add(**numbered([0, 1]))
+    pickle.loads(pickle.dumps(buffer)).add(**numbered([2]))
+    buffer.update_priorities([0, 1], [50.0, 0.5])
+    assert sampler.priorities.weights().tolist() == [0.5, 1]
+
+
+def test_hindsight_goals_are_uniform_over_the_future_and_rewards_come_in_one_call():
+    buffer, calls = ReplayBuffer(50, {"achieved_goal": 1, "desired_goal": 1}, 2, seed=0), []
+    obs = {"achieved_goal": np.arange(50)[:, None], "desired_goal": np.full((50, 1), -1)}
+    buffer.add(**numbered(range(50)) | {"obs": obs, "next_obs": obs}, env_ids=[0] * 50)
+
+    def compute_reward(achieved, desired, infos):
+        calls.append(len(infos))
+        return np.zeros(len(achieved))
+
+    batch = buffer.sample(500_000, hindsight=0.8, compute_reward=compute_reward)
+    goals = batch["obs"]["desired_goal"][:, 0]
+    assert calls == [(goals >= 0).sum()] == [400_000]
+    assert chi_square(goals[(batch["serials"] == 0) & (goals >= 0)], np.ones(50)) < CHI_SQUARE_LIMIT
+    assert (buffer[:]["obs"]["desired_goal"] == -1).all()
+
+
+@pytest.mark.parametrize(
+    ("sampler", "call", "named"),
+    [
+        ("prioritized", lambda b: b.sample_sequences(1, 1), "does not combine"),
+        ("prioritized", lambda b: b.update_priorities([0], [np.nan]), "finite"),
+        ("prioritized", lambda b: b.update_priorities([5], [1.0]), "serials"),
+        ("uniform", lambda b: b.update_priorities([0], [1.0]), "no priorities"),
+        ("uniform", lambda b: b.sample(1, n_step=3), "gamma is needed"),
+        ("uniform", lambda b: b.sample(1, hindsight=0.5), "compute_reward"),
+        ("uniform", lambda b: b.sample(4, hindsight=0.5, compute_reward=max), "achieved_goal"),
+        ("uniform", lambda b: b.__setitem__(0, {"rewards": np.inf}), "not finite"),
+        ("uniform", lambda b: b.__setitem__(0, np.zeros(3)), "flat vectors"),
+    ],
+)
+def test_what_has_no_meaning_is_refused_by_name(sampler, call, named):
+    buffer = ReplayBuffer(4, 3, 2, sampler=sampler)
+    buffer.add(**numbered([1]))
+    with pytest.raises(ValueError, match=named):
+        call(buffer)
+    assert buffer[0]["rewards"] == 1
+
+
+def test_a_buffer_alone_can_be_traced():
+    buffer = ReplayBuffer(4, 3, 2)
+    with buffer.trace("trace.json"):
+        buffer.add(**numbered([1]))
+        buffer.sample(1)
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    names = [event["name"] for event in events if event["ph"] == "X"]
+    assert names == ["replay/add", "replay/sample_indices", "replay/sample"]
+    assert "add" not in vars(buffer)
