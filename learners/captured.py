@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 import torch
+from torch.nn.utils import parameters_to_vector
 
-from learners.actor_critic import ActorCritic
+from learners.actor_critic import ActorCritic, Step
 from learners.compiled import step_variants
 from learners.interface import Batch, Metrics
 from learners.tracing import batch_like, batch_tensors, trace
@@ -46,13 +47,9 @@ class CapturedStep:
         for variant in step_variants(learner):
             with _undone(learner):
                 self._graphs[variant] = record(_bound_step(learner, static, variant, fuse))
-            # Two steps, since only the second shows that the first changed the weights.
-            with _undone(learner):
-                expected = [learner.step(batch, variant) for _ in range(2)][-1]
-                expected["steps"] = learner.critic_optimizer.steps % 4
-            with _undone(learner):
-                found = [self(batch, variant) for _ in range(2)][-1]
-                found["steps"] = learner.critic_optimizer.steps % 4
+            found, expected = (
+                _trial(learner, step, batch, variant) for step in (self, learner.step)
+            )
             torch.testing.assert_close(found, expected, rtol=TOLERANCE, atol=TOLERANCE)
 
     def __call__(self, batch: Batch, train_actor: bool) -> Metrics:
@@ -60,6 +57,15 @@ class CapturedStep:
         torch._foreach_copy_(self._inputs, batch_tensors(batch))
         replay()
         return {name: value.clone() for name, value in outputs.items()}
+
+
+def _trial(learner: ActorCritic, step: Step, batch: Batch, train_actor: bool) -> Metrics:
+    """A step's metrics, and how far it moved the critics' weights, in units of the step size."""
+    with _undone(learner):
+        before = parameters_to_vector(learner.critic.parameters()).detach()
+        metrics = step(batch, train_actor)
+        moved = parameters_to_vector(learner.critic.parameters()).detach() - before
+        return metrics | {"moved": moved.abs().mean() / learner.lr}
 
 
 def _bound_step(

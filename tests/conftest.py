@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 import torch
@@ -26,6 +27,15 @@ def own_compile_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def own_signal_handlers():
+    """The command line, called in this process, keeps its handlers to the end."""
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture(params=["memfd", "temporary file"])

@@ -6,6 +6,7 @@ import pickle
 import select
 import struct
 import tempfile
+import time
 from typing import IO, Any
 
 import numpy as np
@@ -13,7 +14,8 @@ import numpy as np
 from collectors.structure import ArraySpec, Structure, leaves, map_leaves, spec
 
 LENGTH = struct.Struct("Q")
-READ_BYTES = 1 << 16
+READ_BYTES = 4096
+SPIN_SECONDS = 1e-3
 
 
 def unnamed_file() -> IO[bytes]:
@@ -42,10 +44,11 @@ def map_arrays(descriptor: int, num_envs: int, obs: Structure, action: Structure
 
 
 class Channel:
-    """One pickle at a time over a socket, in a single system call each way."""
+    """One pickle at a time over a socket, as a rule in a single system call each way."""
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, may_spin: bool = False) -> None:
         self._descriptor = descriptor
+        self._spin_seconds = SPIN_SECONDS * may_spin
         self._poller = select.poll()
         self._poller.register(descriptor, select.POLLIN)
 
@@ -54,13 +57,24 @@ class Channel:
         while data:
             data = data[os.write(self._descriptor, data) :]
 
-    def ready(self, seconds: float) -> bool:
-        return bool(self._poller.poll(seconds * 1000))
+    def ready(self, seconds: float | None) -> bool:
+        """Look for a while before sleeping: waking up takes as long as a fast env's step."""
+        until = time.perf_counter() + self._spin_seconds
+        while time.perf_counter() < until:
+            if self._poller.poll(0):
+                return True
+            os.sched_yield()
+        return bool(self._poller.poll(seconds and seconds * 1000))
 
     def receive(self) -> Any:
-        data = bytearray()
+        data, size = os.read(self._descriptor, READ_BYTES), LENGTH.size
+        if len(data) < size or len(data) < size + LENGTH.unpack_from(data)[0]:
+            data = self._read_on(bytearray(data))
+        return pickle.loads(data[size:])
+
+    def _read_on(self, data: bytearray) -> bytes:
         while len(data) < LENGTH.size or len(data) < LENGTH.size + LENGTH.unpack_from(data)[0]:
-            if not (piece := os.read(self._descriptor, READ_BYTES)):
+            if not (piece := os.read(self._descriptor, 1 << 18)):
                 raise EOFError
             data += piece
-        return pickle.loads(data[LENGTH.size :])
+        return bytes(data)

@@ -1,12 +1,12 @@
 """What runs in a worker process: a few envs, writing into their rows of the shared arrays."""
 
 import copy
-import os
 import pickle
 import time
 import traceback
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
+from operator import itemgetter
 from typing import Any
 
 import cloudpickle
@@ -20,8 +20,6 @@ from collectors.process import protect_closing
 from collectors.shmem import infos
 from collectors.shmem.arrays import Channel, map_arrays
 from collectors.structure import dotted, leaf_at, leaves, map_leaves, structure_of
-
-SPIN_SECONDS = 5e-4  # waking a sleeping process takes as long as a step of a fast env
 
 
 class Worker:
@@ -68,6 +66,8 @@ class Worker:
             arrays["terminated"],
             arrays["truncated"],
         )
+        actions = map_leaves(np.ndarray.copy, arrays["actions"])  # an env may keep its action
+        plain = isinstance(actions, np.ndarray)
         for index in ids:
             self.current = index
             env = self._envs[index]
@@ -77,7 +77,8 @@ class Worker:
                 self._ended.remove(index)
                 (obs, info), reward, terminated, truncated = env.reset(), 0.0, False, False
             else:
-                obs, reward, terminated, truncated, info = self._step(env, index)
+                action = actions[index] if plain else map_leaves(itemgetter(index), actions)
+                obs, reward, terminated, truncated, info = self._step(env, index, action)
             rewards[index], terminations[index], truncations[index] = reward, terminated, truncated
             if terminated or truncated:
                 if self._mode is AutoresetMode.SAME_STEP:
@@ -122,8 +123,7 @@ class Worker:
         while self._envs:
             self._envs.popitem()[1].close()
 
-    def _step(self, env: Env, index: int) -> Any:
-        action = map_leaves(lambda column: column[index].copy(), self._arrays["actions"])
+    def _step(self, env: Env, index: int, action: Any) -> Any:
         if index in self._checked:
             return env.step(action)
         result = checked_call(env.step, 5, action)
@@ -134,22 +134,21 @@ class Worker:
     def _write(self, name: str, obs: Any) -> None:
         for path, column in self._columns[name]:
             value = leaf_at(obs, path) if path else obs
-            if np.shape(value) != column.shape[1:]:  # it would broadcast
+            shape = value.shape if type(value) is np.ndarray else np.shape(value)
+            if shape != column.shape[1:]:  # it would broadcast
                 raise UnusableEnvError(
-                    f"{dotted('observation', *path)} has the shape {np.shape(value)}, but its "
+                    f"{dotted('observation', *path)} has the shape {shape}, but its "
                     f"space says {column.shape[1:]}. Correct one of them"
                 )
             column[self.current] = value
 
 
 def serve(connection: Connection, may_spin: bool) -> None:
-    channel, worker = Channel(connection.fileno()), Worker()
+    channel, worker = Channel(connection.fileno(), may_spin), Worker()
     try:
         channel.send(pickle.dumps((True, None)))
         while True:
-            spin_until = time.perf_counter() + SPIN_SECONDS
-            while may_spin and not channel.ready(0) and time.perf_counter() < spin_until:
-                os.sched_yield()
+            channel.ready(None)
             command, *args = channel.receive()
             if command == "close":
                 return

@@ -5,7 +5,7 @@ import os
 import pickle
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import cloudpickle
 import numpy as np
@@ -24,10 +24,16 @@ class Workers:
         self._channels: list[Channel] = []
         self._unanswered: list[int] = []
         self.close = weakref.finalize(self, _close, self._children, os.getpid())
+        may_spin = count <= core_count()
         for number in range(count):
-            self._children.append(Child(serve, count <= core_count(), fds=fds))
-            self._channels.append(Channel(self._children[-1].connection.fileno()))
+            self._children.append(Child(serve, may_spin, fds=fds))
+            self._channels.append(Channel(self._children[-1].connection.fileno(), may_spin))
             self._unanswered.append(number)  # each says when it is ready
+        # Left alone, the scheduler often puts two of them on one core, and us on the other.
+        if hasattr(os, "sched_getaffinity") and len(cpus := os.sched_getaffinity(0)) == count:
+            for child, cpu in zip(self._children, cpus, strict=True):
+                with contextlib.suppress(OSError):
+                    os.sched_setaffinity(child.process.pid, {cpu})
 
     def ask(
         self,
@@ -41,8 +47,10 @@ class Workers:
         while self._unanswered:  # left by a call that was interrupted
             self._reply(None)
         for number, body in [(number, dumps(command)) for number, command in commands.items()]:
-            with contextlib.suppress(ConnectionError):  # noticed when reading
+            try:
                 self._channels[number].send(body)
+            except ConnectionError:
+                self._report_death(number)
             self._unanswered.append(number)
         replies = [self._reply(seconds) for _ in commands]
         for succeeded, reply in replies:
@@ -64,11 +72,14 @@ class Workers:
                     raise EOFError
             reply = channel.receive()
         except (EOFError, ConnectionError):
-            fate = child.fate()
-            self.close()
-            raise RuntimeError(f"the worker of envs {self.shares[number]} {fate}") from None
+            self._report_death(number)
         del self._unanswered[0]
         return reply
+
+    def _report_death(self, number: int) -> NoReturn:
+        fate = self._children[number].fate()
+        self.close()
+        raise RuntimeError(f"the worker of envs {self.shares[number]} {fate}") from None
 
 
 def core_count() -> int:

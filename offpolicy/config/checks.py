@@ -34,8 +34,8 @@ def problems(config: Config) -> Iterator[tuple[str, str]]:
         yield (
             "train.stop_return",
             (
-                "train.stop_return is judged by evaluations, so eval.every and eval.episodes must be "
-                "above 0"
+                "train.stop_return is judged by evaluations, so eval.every and eval.episodes "
+                "must be above 0"
             ),
         )
     if env.autoreset and env.vectorization != "native":

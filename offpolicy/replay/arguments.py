@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+INTEGER = (int, np.integer)
+
 
 def check_count(name: str, value: Any) -> int:
-    whole = isinstance(value, int | np.integer) or (isinstance(value, float) and value.is_integer())
+    whole = isinstance(value, INTEGER) or (isinstance(value, float) and value.is_integer())
     if not whole or isinstance(value, bool) or value < 1:
         raise ValueError(f"{name} is {value!r}; it must be a whole number of at least 1")
     return int(value)
@@ -21,7 +23,7 @@ def check_sampling(
     compute_reward: object,
 ) -> None:
     for name, count in (("batch_size", batch_size), ("n_step", n_step)):
-        if not isinstance(count, int | np.integer) or count < 1:
+        if not isinstance(count, INTEGER) or count < 1:
             raise ValueError(f"{name} is {count!r}; it must be an integer of at least 1")
     if n_step > 1 and gamma is None:
         raise ValueError(f"n_step is {n_step}, so gamma is needed to sum the rewards")

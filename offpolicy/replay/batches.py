@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -16,20 +17,15 @@ def gather(ring: Ring, draw: Draw, out: np.ndarray | None = None) -> np.ndarray:
     # Slots are always in range, and checking them would make `take` copy twice.
     rows = ring.rows.take(draw.slots, axis=0, out=out, mode="clip")
     if draw.outcome_slots is not None:
-        outcome = ring.layout.outcome
-        rows[..., outcome] = ring.rows[draw.outcome_slots, outcome]
+        ring.layout.outcomes(rows)[...] = ring.layout.outcomes(ring.rows)[draw.outcome_slots]
     return rows
 
 
 def as_batch(layout: Layout, rows: Any, columns: Mapping[str, Any]) -> dict[str, Any]:
     """Tensors that view `rows`, an array or a tensor of bytes. `columns` replace or join them."""
     if isinstance(rows, np.ndarray):
-        from torch import from_numpy
-
-        records = layout.records(rows)
-        tensors = {
-            field.name: from_numpy(records[field.name]) for field in layout.transition_fields
-        }
+        from_numpy, records = lazy_torch().from_numpy, layout.records(rows)
+        tensors = {name: from_numpy(records[name]) for name in layout.transition_names}
     else:
         tensors = {
             field.name: typed(
@@ -39,10 +35,17 @@ def as_batch(layout: Layout, rows: Any, columns: Mapping[str, Any]) -> dict[str,
             )
             for field in layout.transition_fields
         }
-    joined: dict[str, Any] = {}
-    for name, column in columns.items():
-        (tensors if name in tensors else joined)[name] = column
-    return layout.nest(tensors, layout.transition_groups) | joined
+    if layout.transition_names == layout.transition_groups:  # nothing is nested
+        tensors.update(columns)
+        return tensors
+    joining = {name: column for name, column in columns.items() if name not in tensors}
+    return layout.nest({**tensors, **columns}, layout.transition_groups) | joining
+
+
+@cache
+def lazy_torch() -> Any:
+    """Imported on first use, so that a process which only adds never loads it."""
+    return import_module("torch")
 
 
 def typed(raw: Any, dtype: np.dtype, shape: tuple[int, ...]) -> Any:
@@ -52,6 +55,4 @@ def typed(raw: Any, dtype: np.dtype, shape: tuple[int, ...]) -> Any:
 
 @cache
 def torch_dtype(dtype: np.dtype) -> Any:
-    import torch
-
-    return torch.from_numpy(np.empty(0, dtype)).dtype
+    return lazy_torch().from_numpy(np.empty(0, dtype)).dtype

@@ -16,7 +16,7 @@ from collectors.structure import map_leaves, to_numpy
 from offpolicy.atomic import atomic_write
 from offpolicy.replay import episode_data, files, indexing
 from offpolicy.replay.arguments import check_count, check_sampling, checked_device, exponent_of
-from offpolicy.replay.batches import as_batch, gather
+from offpolicy.replay.batches import as_batch, gather, lazy_torch
 from offpolicy.replay.hindsight import RewardFunction
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.ring import Ring
@@ -191,13 +191,12 @@ class ReplayBuffer:
         """Set the rows' priorities to abs(errors). Rows that are gone by now are passed over."""
         ring, _, sampler = self._open()
         serials, errors = to_numpy(serials), to_numpy(errors)
-        if serials.shape != errors.shape or not np.isfinite(errors).all():
+        if serials.shape != errors.shape or np.count_nonzero(np.isfinite(errors)) < errors.size:
             raise ValueError(f"errors must be finite and of the serials' shape, {serials.shape}")
         with ring.lock:
-            if (
-                serials.dtype.kind not in "iu"
-                or ((serials < 0) | (serials >= ring.committed)).any()
-            ):
+            # As unsigned numbers, negative ones are too large as well.
+            too_large = np.count_nonzero(serials.astype(np.uint64) >= ring.committed)
+            if too_large or serials.dtype.kind not in "iu":
                 raise ValueError("serials must come from a batch of this buffer")
             sampler.priorities.update(serials, errors)
 
@@ -220,12 +219,10 @@ class ReplayBuffer:
 
     def flat(self, index: Any) -> torch.Tensor:
         """Rows as flat vectors, laid out as `flat_columns` says."""
-        import torch
-
         ring = self._open()[0]
         with ring.lock:
             rows = ring.rows.take(ring.slots(indexing.serials_at(ring, index)), axis=0)
-        return torch.from_numpy(indexing.flatten(ring.layout, rows)).to(self.device)
+        return lazy_torch().from_numpy(indexing.flatten(ring.layout, rows)).to(self.device)
 
     @property
     def flat_columns(self) -> dict[str, slice]:
@@ -342,9 +339,7 @@ class ReplayBuffer:
         return gather(ring, draw)
 
     def _batch(self, rows: np.ndarray, draw: Draw) -> Batch:
-        from torch import from_numpy
-
-        layout = self._open()[0].layout
+        layout, from_numpy = self._open()[0].layout, lazy_torch().from_numpy
         columns = map_leaves(from_numpy, draw.columns) if draw.columns else {}
         columns["serials"] = from_numpy(draw.serials)
         if self.device == "cpu":

@@ -37,25 +37,25 @@ def relabel(
 ) -> dict[str, np.ndarray]:
     """Give the chosen rows the goals achieved in `future_slots`, and rewrite their `rewards`.
 
-    window_slots and rewards are [rows, steps]. Returns the goal columns of all rows.
+    window_slots and rewards are [steps, rows]. Returns the goal columns of all rows.
     """
     achieved_field, desired_fields = goal_fields(ring.layout)
     achieved = ring.records[achieved_field]
     goals = achieved[future_slots]
-    steps = window_slots.shape[1]
+    steps = len(window_slots)
     count = len(chosen) * steps
     infos = np.full(count, {}, dtype=object)  # infos are not stored
-    reached = achieved[window_slots[chosen].ravel()]
-    paid = to_numpy(compute_reward(reached, goals.repeat(steps, axis=0), infos))
+    reached = achieved[window_slots[:, chosen].ravel()]
+    paid = to_numpy(compute_reward(reached, np.concatenate([goals] * steps), infos))
     if paid.shape != (count,) or not np.isfinite(paid).all():
         raise ValueError(
             f"compute_reward must return one finite reward for each of {count} pairs of goals, "
             f"but gave the shape {paid.shape}, or a value that is not finite"
         )
-    rewards[chosen] = paid.reshape(-1, steps)
+    rewards[:, chosen] = paid.reshape(steps, -1)
     columns = {}
     for name in desired_fields:
-        slots = window_slots[:, -1 if name.startswith("next_") else 0]
+        slots = window_slots[-1 if name.startswith("next_") else 0]
         columns[name] = ring.records[name][slots]
         columns[name][chosen] = goals
     return columns

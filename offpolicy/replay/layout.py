@@ -91,6 +91,8 @@ class Layout:
 
         self.transition_groups = tuple(name for name in self.groups if name not in bookkeeping)
         self.transition_fields = self.fields_of(*self.transition_groups)
+        self.transition_names = tuple(field.name for field in self.transition_fields)
+        self._outcome_dtype = np.dtype(f"V{self.outcome.stop - outcome_start}")
         self.dtype = np.dtype(
             {
                 "names": list(self.fields),
@@ -120,6 +122,10 @@ class Layout:
     def records(self, rows: np.ndarray) -> np.ndarray:
         """View bytes [..., row_bytes] as records [...], whose fields are read by name."""
         return rows.view(self.dtype)[..., 0]
+
+    def outcomes(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's outcome as one opaque value, which NumPy copies far faster than its bytes."""
+        return rows[..., self.outcome].view(self._outcome_dtype)[..., 0]
 
     def float_runs(self, rows: np.ndarray) -> list[np.ndarray]:
         """Views that cover the floats of transitions, with neighbours of one dtype merged."""

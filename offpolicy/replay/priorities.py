@@ -7,6 +7,9 @@ from offpolicy.replay.ring import Ring
 SMALLEST_PRIORITY = 1e-6  # a row whose error is zero can still be drawn
 FAN_OUT = 16  # few wide levels suit NumPy, where each level costs a handful of calls
 MOST_TOP_NODES = 4096
+# Products with these are several times faster than sum and cumsum along a short axis.
+ONES = np.ones(FAN_OUT)
+RUNNING_SUM = np.triu(np.ones((FAN_OUT, FAN_OUT)))
 
 
 class SumTree:
@@ -23,22 +26,22 @@ class SumTree:
             level[indices] = values
             indices = indices // FAN_OUT
             # Summed anew each time, so that rounding errors cannot pile up.
-            values = np.einsum("ij->i", level.reshape(-1, FAN_OUT).take(indices, axis=0))
+            values = level.reshape(-1, FAN_OUT).take(indices, axis=0).dot(ONES)
         self._levels[-1][indices] = values
 
-    def find(self, shares: np.ndarray) -> np.ndarray:
-        """The leaves at these shares, from 0 to 1, of the total. Never a leaf of weight zero."""
+    def draw(self, count: int, generator: np.random.Generator) -> np.ndarray:
+        """Leaves, in proportion to their weights.
+
+        Each level takes a new number below 1, so no rounding can carry a draw past the last
+        positive weight.
+        """
+        top, *below = generator.random((len(self._levels), count))
         sums = self._levels[-1].cumsum()
-        mass = np.minimum(shares * sums[-1], np.nextafter(sums[-1], 0))
-        nodes = sums.searchsorted(mass, "right")
-        mass -= np.where(nodes > 0, sums[nodes - 1], 0.0)
-        rows = np.arange(len(shares))
-        for level in reversed(self._levels[:-1]):
-            sums = level.reshape(-1, FAN_OUT).take(nodes, axis=0).cumsum(axis=1)
-            mass = np.minimum(mass, np.nextafter(sums[:, -1], 0))
-            child = (sums > mass[:, None]).argmax(axis=1)
-            mass -= np.where(child > 0, sums[rows, child - 1], 0.0)
-            nodes = nodes * FAN_OUT + child
+        nodes = sums.searchsorted(top * sums[-1], "right")
+        for level, shares in zip(reversed(self._levels[:-1]), below, strict=True):
+            sums = level.reshape(-1, FAN_OUT).take(nodes, axis=0).dot(RUNNING_SUM)
+            nodes *= FAN_OUT
+            nodes += (sums > (shares * sums[:, -1])[:, None]).argmax(axis=1)
         return nodes
 
 
@@ -52,11 +55,11 @@ class Priorities:
         self._oldest = self._seen = 0
         self.largest = 1.0
 
-    def draw(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def draw(self, count: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Serial numbers, and their weights in the tree."""
         self._refresh()
         ring = self._ring
-        slots = self._tree.find(shares)
+        slots = self._tree.draw(count, generator)
         serials = ring.oldest + (slots - ring.slots(ring.oldest)) % ring.capacity
         return serials, self._tree.leaves[slots]
 
@@ -64,7 +67,7 @@ class Priorities:
         self._refresh()
         held = serials >= self._ring.oldest  # the others were overwritten since they were drawn
         priorities = np.maximum(np.abs(errors[held], dtype=np.float64), SMALLEST_PRIORITY)
-        self.largest = float(priorities.max(initial=self.largest))
+        self.largest = float(np.maximum.reduce(priorities, initial=self.largest))
         self._tree.set(self._ring.slots(serials[held]), priorities**self._exponent)
 
     def weights(self) -> np.ndarray:
@@ -79,6 +82,8 @@ class Priorities:
 
     def _refresh(self) -> None:
         oldest, committed = self._ring.oldest, self._ring.committed
+        if (oldest, committed) == (self._oldest, self._seen):
+            return
         self._set(self._oldest, min(oldest, self._seen), 0.0)
         self._set(max(self._seen, oldest), committed, self.largest**self._exponent)
         self._oldest, self._seen = oldest, committed

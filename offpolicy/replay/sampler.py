@@ -1,7 +1,7 @@
 """Chooses the rows of a batch. It runs on the host and touches only small columns."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -62,7 +62,7 @@ class Sampler:
         if self.priority_exponent is None:
             serials = self._uniform(count)
         else:
-            serials, masses = self.priorities.draw(self.generator.random(count))
+            serials, masses = self.priorities.draw(count, self.generator)
             masses = masses.reshape(batches, batch_size)
             # (N * P) ** -beta, over the largest such weight in the batch.
             weights = (masses.min(axis=1, keepdims=True) / masses) ** beta
@@ -73,9 +73,9 @@ class Sampler:
 
         index = self.episodes()
         positions, following = index.locate(draw.slots)
-        # A window that its episode cuts short repeats its last row.
-        ahead = np.minimum(np.arange(n_step), following[:, None])
-        window = ring.slots(index.serials_at(positions[:, None] + ahead))
+        # [n_step, rows]. A window that its episode cuts short repeats its last row.
+        ahead = np.minimum(np.arange(n_step)[:, None], following)
+        window = ring.slots(index.serials_at(positions + ahead))
         rewards = ring.records["rewards"][window]
         if compute_reward and (per_batch := round(hindsight * batch_size)):
             chosen = np.arange(count).reshape(batches, batch_size)[:, :per_batch].ravel()
@@ -83,11 +83,10 @@ class Sampler:
             future = ring.slots(index.serials_at(positions[chosen] + later))
             columns |= relabel(ring, window, rewards, chosen, future, compute_reward)
         if gamma is None:
-            columns["rewards"] = rewards[:, 0]
+            columns["rewards"] = rewards[0]
         else:
-            steps = ahead[:, -1] + 1
-            columns["rewards"], columns["discounts"] = n_step_returns(rewards, steps, gamma)
-            draw.outcome_slots = window[:, -1]
+            columns["rewards"], columns["discounts"] = n_step_returns(rewards, ahead[-1], gamma)
+            draw.outcome_slots = window[-1]
         return draw
 
     def draw_sequences(self, count: int, length: int) -> Draw:
@@ -128,10 +127,15 @@ class Sampler:
 
 
 def n_step_returns(
-    rewards: np.ndarray, steps: np.ndarray, gamma: float
+    rewards: np.ndarray, last: np.ndarray, gamma: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Discounted sums of the first `steps` [rows] of `rewards` [rows, n], and gamma ** steps."""
-    width = rewards.shape[1]
-    powers = (gamma ** np.arange(width + 1.0)).astype(np.float32)
-    counted = np.arange(width) < steps[:, None]
-    return np.einsum("ij,j->i", rewards * counted, powers[:-1]), powers[steps]
+    """Discounted sums of rewards [n, rows] up to step `last` [rows], and gamma ** (last + 1)."""
+    weights, discounts = _discount_tables(len(rewards), gamma)
+    return np.add.reduce(rewards * weights.take(last, axis=1)), discounts.take(last)
+
+
+@lru_cache(16)
+def _discount_tables(n_step: int, gamma: float) -> tuple[np.ndarray, np.ndarray]:
+    """By `last`: each step's weight, which is zero past it, and the next value's discount."""
+    powers = (gamma ** np.arange(n_step + 1.0)).astype(np.float32)
+    return np.triu(np.tile(powers[:-1, None], n_step)), powers[1:]

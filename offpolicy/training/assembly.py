@@ -214,7 +214,7 @@ class Assembly:
                 f"collector {number}" if config.collectors.count else "learner", news.slices
             )
 
-        updater.publish(run.pacer.env_steps)
+        updater.publish(run.schedule.steps_covered(updater.learner.updates))
         updater.readback.deliver()
         policy = acting_copy(updater.learner.policy())
         self.collection.start(

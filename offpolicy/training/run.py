@@ -58,6 +58,6 @@ class Run:
 
     def _let_collectors_on(self) -> None:
         updates = self.updater.learner.updates
-        self.updater.publish(min(self.pacer.env_steps, self.schedule.steps_covered(updates)))
+        self.updater.publish(self.schedule.steps_covered(updates))
         if self.pacer.allow(self.schedule.step_limit(updates, self.lead, self.pacer.total_steps)):
             self.collection.wake()

@@ -60,6 +60,7 @@ class Updater:
         self._send_back(first, results, serials)
 
     def publish(self, step: int) -> None:
+        """`step` is the last env step for which these weights are up to date."""
         weights = packed_weights(self.learner.policy())
         self.readback.request(weights, partial(self._put_on_board, step))
 

@@ -1,6 +1,7 @@
 import json
 import pickle
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -121,7 +122,8 @@ def test_rows_are_drawn_in_proportion_to_their_priority(capacity):
 def test_a_draw_at_either_end_of_the_total_finds_a_held_row(size):
     tree = SumTree(size)
     tree.set(np.arange(37, 137), np.random.default_rng(0).random(100) + 0.1)
-    assert tree.find(np.array([0.0, np.nextafter(1, 0), 1.0])).tolist() == [37, 136, 136]
+    extremes = SimpleNamespace(random=lambda shape: np.tile([0, np.nextafter(1, 0)], (shape[0], 1)))
+    assert tree.draw(2, extremes).tolist() == [37, 136]
 
 
 def test_a_new_row_gets_the_largest_priority_with_the_exponent_applied_once():

@@ -1,0 +1,44 @@
+import re
+
+import pytest
+import yaml
+
+import offpolicy
+from offpolicy.config.schema import SETTINGS, Config, value_of
+from offpolicy.config.sources import presets
+from tests.helpers import ROOT
+
+PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+WITH_EXAMPLES = sorted(name for name, page in PAGES.items() if "```python" in page.read_text())
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[] if name == "replay.md" else pytest.mark.slow)
+        for name in WITH_EXAMPLES
+    ],
+)
+def test_the_examples_run(name):
+    code = "\n".join(re.findall(r"```python\n(.*?)```", PAGES[name].read_text(), re.DOTALL))
+    names = {}
+    exec(compile(code, name, "exec"), names)
+    assert names.keys() & set(offpolicy.__all__)
+
+
+def test_the_config_reference_has_every_key_with_its_default_and_every_preset():
+    text = PAGES["config.md"].read_text()
+    listed = dict(re.findall(r"^\| `([\w.]+)` \| `(.*?)` \|", text, re.MULTILINE))
+    assert {key: yaml.safe_load(default) for key, default in listed.items()} == {
+        key: value_of(Config(), key) for key in SETTINGS
+    }
+    assert [name for name in presets() if f"`{name}`" not in text] == []
+
+
+@pytest.mark.parametrize("name", sorted(PAGES))
+def test_links_lead_somewhere(name):
+    page = PAGES[name]
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / target if target else page).read_text()
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
