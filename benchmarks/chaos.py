@@ -117,8 +117,8 @@ def main(runs):
     return (
         f"{table(['Fault', *(f'During {one}' for one in moments)], rows)}\n\n"
         f"All {runs} runs finished after these {counts.total()} faults, with final returns from "
-        f"{number(min(returns))} to {number(max(returns))}.\nCheckpoints were read back {sum(read)} "
-        "times, and each was whole. No process, shared memory or partial file was left."
+        f"{number(min(returns))} to {number(max(returns))}.\nCheckpoints were read back "
+        f"{sum(read)} times, and each was whole. No process, shared memory or partial file stayed."
     )
 
 

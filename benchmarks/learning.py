@@ -24,7 +24,8 @@ RESULTS = ROOT / "benchmarks" / "results" / "learning.jsonl"
 OLD_MUJOCO = ROOT / "benchmarks" / ".fetch"
 SEEDS = (1, 2, 3)
 PIXELS = "env.id=tests.envs:Spot-v0 algo.hidden=64,64 algo.batch_size=64 algo.lr=1e-3"
-PIXELS += " algo.image_shift=1 algo.initial_alpha=0.1 train.total_steps=3000"
+PIXELS += " algo.gamma=0.5 algo.image_shift=1 algo.initial_alpha=0.1 replay.capacity=4000"
+PIXELS += " train.total_steps=4000"
 PATHS = (
     "compile=false",
     "collectors.count=0",

@@ -42,7 +42,11 @@ def write(buffer, life, torn_at, acknowledged, allowed):
         envs, numbers = np.tile(np.arange(ENVS), steps), number + np.arange(steps).repeat(ENVS)
         names = np.stack([life * ENVS + envs, numbers], axis=1)
         obs, next_obs = (
-            {"achieved_goal": names + [0, k], "desired_goal": -names, "filler": np.tile(names, 10)}
+            {
+                "achieved_goal": np.add(names, [0, k]),
+                "desired_goal": -names,
+                "filler": np.tile(names, 10),
+            }
             for k in (0, 1)
         )
         dones = numbers % LENGTH == LENGTH - 1

@@ -69,9 +69,9 @@ class RolloutBuffer:
         steps = self.rollout_len if steps is None else steps
         if not 1 <= steps <= self.rollout_len:
             raise ValueError(f"steps is {steps}; it must lie between 1 and {self.rollout_len}")
-        given = dict(leaves(rollout))
+        given, leading = dict(leaves(rollout)), (self.num_envs, self.rollout_len + 1)
         for path, own in leaves(self._storage):
-            if given.get(path) is not own or own.shape[:2] != (self.num_envs, self.rollout_len + 1):
+            if own.shape[:2] != leading or given.get(path) is not own:
                 raise ValueError(
                     f"{dotted(*path)} is no longer the buffer's own storage of shape "
                     f"[{self.num_envs}, {self.rollout_len + 1}, ...]; write into it in place"

@@ -8,7 +8,7 @@ algo:
   normalize_obs: true
   initial_alpha: 0.2
 train:
-  total_steps: 50_000
+  total_steps: 40_000
   updates_per_step: 0.5
 eval:
   every: 5_000

@@ -13,7 +13,7 @@ algo:
 replay:
   hindsight: 0.8
 train:
-  total_steps: 60_000
+  total_steps: 40_000
   learning_starts: 5_000
   updates_per_step: 0.5
 eval:

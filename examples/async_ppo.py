@@ -88,6 +88,5 @@ if __name__ == "__main__":
         rollout = ring.read_torch("cpu")
         ring.advance_read()
         learn(agent, optimizer, rollout)
-        print(
-            f"rollout {number}, {ring.dropped} dropped, return {rollout['rewards'].sum(1).mean():.0f}"
-        )
+        score = rollout["rewards"].sum(1).mean()
+        print(f"rollout {number}, {ring.dropped} dropped, return {score:.0f}")

@@ -12,7 +12,7 @@ from learners.inputs import Features, Inputs
 from learners.interface import Batch, Metrics, Settings, Spaces
 from learners.networks import Network, TwinCritic
 from learners.numpy_policy import Head
-from learners.optim import Adam
+from learners.optim import STEPS_FROM_TINY_TO_DENORMAL, Adam
 from learners.policy import Policy
 
 Step: TypeAlias = Callable[[Batch, bool], Metrics]
@@ -92,6 +92,9 @@ class ActorCritic(nn.Module):
 
     def update(self, batch: Batch) -> Metrics:
         self.updates += 1
+        if self.updates % STEPS_FROM_TINY_TO_DENORMAL == 0 and self.device.type == "cpu":
+            self.actor_optimizer.drop_tiny_moments()
+            self.critic_optimizer.drop_tiny_moments()
         train_actor = self.updates % self.settings.policy_delay == 0
         return (self.fast_step or self.step)(self.with_noise(batch), train_actor)
 

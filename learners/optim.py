@@ -8,9 +8,12 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import hardshrink
 
 BETAS = (0.9, 0.999)
 EPSILON = 1e-8
+TINY = 1e-30
+STEPS_FROM_TINY_TO_DENORMAL = 150
 
 
 class Adam(nn.Module):
@@ -35,6 +38,11 @@ class Adam(nn.Module):
                 [self.steps] * len(gradients), lr=lr, beta1=BETAS[0], beta2=BETAS[1],
                 weight_decay=0.0, eps=EPSILON, amsgrad=False, maximize=False,
             )  # fmt: skip
+
+    def drop_tiny_moments(self) -> None:
+        """A dead unit's moments decay into denormal numbers, on which a CPU is slow."""
+        for moment in self.buffers():
+            moment.copy_(hardshrink(moment, TINY))
 
 
 @torch.no_grad()

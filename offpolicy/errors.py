@@ -1,4 +1,4 @@
-"""The two ways in which a run can go wrong."""
+"""The ways in which a run can go wrong."""
 
 from importlib import import_module
 from types import ModuleType
@@ -17,6 +17,10 @@ class ConfigError(ValueError):
 
 class TrainingError(RuntimeError):
     """A run that started and could not go on. Commands exit with status 1."""
+
+
+class CallbackError(Exception):
+    """Carries the exception of a user's `on_metrics` past the run's own error handling."""
 
 
 def install_command(extra: str) -> str:

@@ -13,8 +13,7 @@ from collectors.errors import UnusableEnvError
 from offpolicy.config.loading import load, to_yaml
 from offpolicy.config.schema import PATHS, Config, assign, value_of
 from offpolicy.console import say
-from offpolicy.errors import ConfigError, TrainingError
-from offpolicy.shared.segment import is_segment_file
+from offpolicy.errors import CallbackError, ConfigError, TrainingError
 from offpolicy.training import resuming
 from offpolicy.training.collection import Collection, InlineCollection
 from offpolicy.training.env_job import EnvJob
@@ -51,22 +50,25 @@ def train_until(
     config = load(sources, find_env=make_env is None)
     job = EnvJob.of(config, make_env)
     stop.max_seconds = config.train.max_seconds
-    live = Path(config.replay.path or os.devnull)
-    if config.replay.path and live.exists() and not (config.resume and is_segment_file(live)):
-        raise ConfigError(f"replay.path {live} exists; choose another, or remove the file")
     with contextlib.closing(RunFolder(config)) as folder:
-        resuming.check_changes(folder.path, config)
-        summary = resuming.already_finished(folder.path, config)
+        made: list[Path] = []
         try:
+            made = resuming.check_live_path(folder.path, config)
+            resuming.check_changes(folder.path, config)
+            summary = resuming.already_finished(folder.path, config)
             summary = summary or _run(config, folder, job, stop, on_metrics)
         except (ConfigError, UnusableEnvError) as error:
             if folder.is_new:
-                folder.discard([live] if is_segment_file(live) else [])
+                folder.discard(made)
             raise ConfigError(*error.args) from error.__cause__
         except TrainingError as error:
             if folder.is_new and Summary.read(folder.path) is None:
                 Summary(folder.path, "failed", str(error)).write()
             raise
+        except CallbackError as error:
+            raise error.__cause__ or error from None
+        except OSError as error:
+            raise TrainingError(f"the run failed: {error}") from error
     _announce(summary, from_python=make_env is not None)
     return summary
 
@@ -88,7 +90,6 @@ def _run(
         from offpolicy.training.assembly import Assembly
         from offpolicy.training.ending import OUT_OF_MEMORY, run_to_end
         from offpolicy.training.hardware import choose_device
-        from offpolicy.training.milestones import CallbackError
 
         device = choose_device(config.device)
         if (ready := collection.describe()) is None:
@@ -96,17 +97,13 @@ def _run(
             summary.status, summary.reason = "interrupted", stop.reason
             summary.write()
             return summary
+        assembly = Assembly(config, folder.path, job, collection, stop, stack)
         try:
-            run = Assembly(config, folder.path, job, collection, stop, stack).build(
-                ready, device, on_metrics
-            )
+            run = assembly.build(ready, device, on_metrics)
         except torch.OutOfMemoryError:
             raise ConfigError(OUT_OF_MEMORY) from None
         folder.write_config(_stored_form(config))
-        try:
-            return run_to_end(run)
-        except CallbackError as error:
-            raise error.__cause__ or error from None
+        return run_to_end(run)
 
 
 def _stored_form(config: Config) -> str:

@@ -1,6 +1,6 @@
 """Builds a run from its parts, once the envs have told their spaces."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from offpolicy.tracing import Tracer
 from offpolicy.training import hardware, pacing, resources, start
 from offpolicy.training.acceleration import Acceleration, repays_compiling
 from offpolicy.training.checkpoints import Checkpoints
-from offpolicy.training.collection import Collection, blaming
+from offpolicy.training.collection import Collection, Watch, blaming
 from offpolicy.training.cores import CoreBudget
 from offpolicy.training.env_job import EnvJob
 from offpolicy.training.evaluator import Evaluator, require_fit
@@ -36,7 +36,7 @@ from offpolicy.training.progress import Progress
 from offpolicy.training.run import Run
 from offpolicy.training.signals import StopRequest
 from offpolicy.training.state import RunState
-from offpolicy.training.timeline import trace_run
+from offpolicy.training.timeline import trace_run, write_timeline
 from offpolicy.training.updater import Updater
 from offpolicy.training.worker import Assignment, News, Ready
 from offpolicy.transfer.readback import Readback
@@ -60,61 +60,60 @@ class Assembly:
         self.stack.enter_context(hardware.tuned_process(device))
         flops = hardware.update_flops(config.algo, spaces)
         cores = CoreBudget(config, flops if device.type == "cpu" else 0)
-        learner = start.new_learner(
-            config, spaces, device, hardware.use_bf16(config, device, flops)
-        )
-        eval_envs, compute_reward = self._evaluation_envs(spaces), self._reward_function()
-        replay, counters, with_replay = self._restore(learner, spaces)
+        bf16 = hardware.use_bf16(config, device, flops)
+        eval_envs = self._evaluation_envs(spaces)
+        learner = start.new_learner(config, spaces, device, bf16)
+        state = self._state(learner, spaces, flops, threaded=cores.most > 1)
 
+        watch = Watch(self.collection, self.stop)
+        play: Any = self.collection.evaluate
+        if eval_envs is not None:
+            play = Evaluator(eval_envs, acting_copy(learner.policy()), state.updater.board, watch)
+        logs = self.stack.enter_context(closing(Logs(self.run_dir, state.step)))
+        progress = self.stack.enter_context(closing(Progress(config.train.total_steps)))
+        milestones = Milestones(state, logs, progress, play, on_metrics, ready.num_envs)
+        lead = pacing.lead_for(config, ready.num_envs)
+        run = Run(state, self.collection, milestones, cores, watch, lead)
+        self._start_collectors(run, ready.num_envs)
+        precision = "bf16" if bf16 else "fp32"
+        say(f"{config.algo.name.upper()} on {device} in {precision}, writing to {self.run_dir}")
+        return run
+
+    def _state(
+        self, learner: ActorCritic, spaces: Spaces, flops: float, threaded: bool
+    ) -> RunState:
+        config, total = self.config, self.config.train.total_steps
+        compute_reward = self._reward_function()
+        replay, counters, with_replay = self._restore(learner, spaces)
         env_steps = counters.get("env_steps", 0)
         before = Schedule(**counters["schedule"]) if counters else None
         schedule = pacing.schedule_for(config, len(replay.ring), env_steps, learner.updates, before)
-        total = config.train.total_steps
         if schedule.anchor_steps >= total > env_steps:
             warn(f"the run ends at step {total:,}, inside its warm-up, so it will make no update")
         random_until = 0 if learner.updates or config.init_from else schedule.anchor_steps
-        pacer = Pacer(replay.ring, max(config.collectors.count, 1), env_steps, random_until, total)
 
         repays = repays_compiling(schedule.updates_due(total) - learner.updates, flops)
-        acceleration = Acceleration(config, learner, repays, threaded=cores.most > 1)
+        acceleration = Acceleration(config, learner, repays, threaded)
         self.stack.callback(acceleration.close)
-        streams, monitor = streams_for(device), Monitor()
-        feed = Feed(config, replay.ring, replay.sampler, streams, compute_reward)
-        updater = Updater(learner, feed, acceleration, Readback(streams), monitor)
         checkpoints = Checkpoints(self.run_dir, config.checkpoint.keep)
         self.stack.callback(checkpoints.close)
+        streams, monitor = streams_for(learner.device), Monitor()
+        feed = Feed(config, replay.ring, replay.sampler, streams, compute_reward)
         state = RunState(
-            config,
-            self.run_dir,
-            spaces,
-            self.stop,
-            updater,
-            replay,
-            pacer,
-            schedule,
-            monitor,
-            checkpoints,
+            config=config,
+            run_dir=self.run_dir,
+            spaces=spaces,
+            stop=self.stop,
+            updater=Updater(learner, feed, acceleration, Readback(streams), monitor),
+            replay=replay,
+            pacer=Pacer(replay.ring, config.collectors.count or 1, env_steps, random_until, total),
+            schedule=schedule,
+            monitor=monitor,
+            checkpoints=checkpoints,
         )
         if counters:
             state.restore(counters, with_replay)
-        milestones = self._milestones(state, eval_envs, on_metrics, ready.num_envs)
-        lead = pacing.lead_for(config, ready.num_envs)
-        run = Run(
-            config,
-            self.stop,
-            self.collection,
-            updater,
-            pacer,
-            schedule,
-            lead,
-            monitor,
-            milestones,
-            cores,
-        )
-        self._start_collectors(run, state, ready.num_envs)
-        precision = "bf16" if learner.settings.bf16 else "fp32"
-        say(f"{config.algo.name.upper()} on {device} in {precision}, writing to {self.run_dir}")
-        return run
+        return state
 
     def _check(self, ready: Ready) -> None:
         config, spaces = self.config, ready.spaces
@@ -172,9 +171,7 @@ class Assembly:
                 start.adopt_networks(learner, config)
             if replay is None:
                 if content:
-                    warn(
-                        "the checkpoint has no replay; the loaded policy refills it before updating"
-                    )
+                    warn("the checkpoint has no replay; the loaded policy refills it first")
                 first_serial = counters.get("next_serial", 0)
                 replay = start.new_replay(config, spaces, self.job.options, first_serial)
         except (OSError, MemoryError) as error:
@@ -186,21 +183,9 @@ class Assembly:
         resources.check_disk(config, self.run_dir, replay.ring.layout.row_bytes, parameters, rows)
         return replay, counters, with_replay
 
-    def _milestones(
-        self, state: RunState, eval_envs: Envs | None, on_metrics: OnMetrics | None, num_envs: int
-    ) -> Milestones:
-        play: Any = self.collection.evaluate
-        if eval_envs is not None:
-            policy = acting_copy(state.updater.learner.policy())
-            play = Evaluator(eval_envs, policy, state.updater.board, self.stop)
-        logs = Logs(self.run_dir, state.step)
-        self.stack.callback(logs.close)
-        progress = Progress(self.config.train.total_steps)
-        self.stack.callback(progress.close)
-        return Milestones(self.config, state, self.stop, logs, progress, play, on_metrics, num_envs)
-
-    def _start_collectors(self, run: Run, state: RunState, num_envs: int) -> None:
-        config, updater, tracer = self.config, run.updater, Tracer("learner")
+    def _start_collectors(self, run: Run, num_envs: int) -> None:
+        config, state, tracer = self.config, run.state, Tracer("learner")
+        updater = state.updater
         options = CollectorOptions(
             rollout_len=pacing.chunk_length(config, num_envs, state.replay.ring.layout.row_bytes),
             noise_hold=config.algo.noise_hold,
@@ -209,20 +194,20 @@ class Assembly:
         )
 
         def on_news(number: int, news: News) -> None:
-            run.monitor.note_report(news.report)
+            state.monitor.note_report(news.report)
             tracer.extend(
                 f"collector {number}" if config.collectors.count else "learner", news.slices
             )
 
-        updater.publish(run.schedule.steps_covered(updater.learner.updates))
+        updater.publish(state.schedule.steps_covered(updater.learner.updates))
         updater.readback.deliver()
         policy = acting_copy(updater.learner.policy())
         self.collection.start(
             Assignment(
-                state.replay.buffer, run.pacer, updater.board, policy, options, config.log.trace
+                state.replay.buffer, state.pacer, updater.board, policy, options, config.log.trace
             ),
             on_news,
         )
         if config.log.trace:
             trace_run(tracer, run)
-            self.stack.callback(tracer.write, self.run_dir / TRACE)
+            self.stack.callback(write_timeline, tracer, self.run_dir / TRACE)

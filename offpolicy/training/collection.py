@@ -1,5 +1,6 @@
 """What the run asks of its collectors, and the form of them that runs in its own process."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
@@ -14,6 +15,8 @@ from offpolicy.training.env_job import EnvJob
 from offpolicy.training.worker import Assignment, Failure, News, Ready, Worker
 
 NewsHandler = Callable[[int, News], None]
+
+WATCH_SECONDS = 0.5
 
 
 class Collection(Protocol):
@@ -37,6 +40,20 @@ class Collection(Protocol):
     def close(self, patient: bool = True) -> None: ...
 
 
+class Watch:
+    """Says whether to give up a long piece of work, and looks after the collectors meanwhile."""
+
+    def __init__(self, collection: Collection, give_up: Callable[[], bool]) -> None:
+        self._collection, self._give_up = collection, give_up
+        self._next_look = 0.0
+
+    def __call__(self) -> bool:
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + WATCH_SECONDS
+            self._collection.poll()
+        return self._give_up()
+
+
 def seed_for(seed: int, *purpose: int) -> int:
     return int(np.random.SeedSequence(seed, spawn_key=purpose).generate_state(1)[0]) >> 2
 
@@ -58,6 +75,8 @@ def blaming(name: str) -> Iterator[None]:
     """Report an env's exception in this process as a collector's process would."""
     try:
         yield
+    except TrainingError:  # a collector's, noticed meanwhile
+        raise
     except Exception as error:
         raise error_for(name, Failure.of(error)) from error
 

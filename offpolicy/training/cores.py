@@ -22,13 +22,6 @@ MEASURE_SECONDS = 1.0
 TOLERATED_LOAD = 0.35  # of one core
 
 
-def fixed_threads(config: Config) -> int | None:
-    if config.threads != "auto":
-        return config.threads
-    variable = os.environ.get("OMP_NUM_THREADS", "")
-    return min(int(variable), usable_cores()) or None if variable.isdigit() else None
-
-
 def free_threads(cores: int, cpus: int, own_load: float, foreign_load: float) -> int:
     """Our other processes count against the quota, `cores`; all others only against the CPUs."""
     free = min(cores - own_load, cpus - own_load - foreign_load)
@@ -39,7 +32,9 @@ class CoreBudget:
     def __init__(self, config: Config, flops: float) -> None:
         self._cores, self._cpus = usable_cores(), allowed_cpus()
         useful = min(max(int(flops / FLOPS_PER_THREAD), 1), MOST_THREADS)
-        self.most = fixed_threads(config) or min(useful, self._cores)
+        if (variable := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
+            useful = min(useful, max(int(variable), 1))
+        self.most = min(useful, self._cores) if config.threads == "auto" else config.threads
         # An inline run must repeat bit for bit, and sums depend on the number of threads.
         self._adapts = self.most > 1 and config.threads == "auto" and config.collectors.count > 0
         self._before = self._measure() if self._adapts else (0.0, 0.0, 0.0, 0.0)

@@ -7,10 +7,9 @@ import torch
 
 from collectors.errors import UnusableEnvError
 from offpolicy.console import say, warn
-from offpolicy.errors import TrainingError
+from offpolicy.errors import CallbackError, TrainingError
 from offpolicy.training.checkpoints import not_saved
 from offpolicy.training.folder import Summary
-from offpolicy.training.milestones import CallbackError
 from offpolicy.training.pacing import advice
 from offpolicy.training.run import Run
 from offpolicy.training.updater import DivergedError
@@ -26,14 +25,14 @@ class CheckpointError(TrainingError):
 
 
 def run_to_end(run: Run) -> Summary:
-    state, began = run.milestones.state, run.stop.seconds
+    state, began = run.state, run.state.stop.seconds
     state.summary().write()
     try:
         complete = run.loop()
         # A finished run that is resumed has its last record already.
-        unrecorded = run.pacer.env_steps > state.step
+        unrecorded = state.pacer.env_steps > state.step
         scores = run.milestones.evaluate() if complete and unrecorded else {}
-        complete &= bool(scores) or not (unrecorded and run.config.eval.episodes)
+        complete &= bool(scores) or not (unrecorded and state.config.eval.episodes)
         run.collection.close()
         _record_last(run, scores, complete)
         try:
@@ -46,33 +45,33 @@ def run_to_end(run: Run) -> Summary:
             raise
         raise failure from error
     summary = state.summary()
-    summary.reason = "total_steps" if complete else run.stop.reason
+    summary.reason = "total_steps" if complete else state.stop.reason
     summary.status = (
         "finished" if summary.reason in ("total_steps", "stop_return") else "interrupted"
     )
     summary.write()
     run.milestones.progress.close()
     if summary.status == "finished" or summary.reason == "max_seconds":
-        waits = run.monitor.learner_waited, run.monitor.collectors_waited
-        say(advice(run.config, run.stop.seconds - began, *waits))
+        waits = state.monitor.learner_waited, state.monitor.collectors_waited
+        say(advice(state.config, state.stop.seconds - began, *waits))
     return summary
 
 
 def _record_last(run: Run, scores: dict[str, float], complete: bool) -> None:
-    milestones, learner = run.milestones, run.updater.learner
-    step = min(run.pacer.env_steps, run.schedule.steps_covered(learner.updates))
+    state, milestones = run.state, run.milestones
+    step = min(state.pacer.env_steps, state.schedule.steps_covered(state.updater.learner.updates))
     if not complete:  # what is due next, or at the end, is left to the resumed run
-        step = min(step, (milestones.next_step or run.pacer.total_steps) - 1)
-    if step > milestones.state.step:
+        step = min(step, (milestones.next_step or state.pacer.total_steps) - 1)
+    if step > state.step:
         milestones.record(step, scores)
 
 
 def _fail(run: Run, error: Exception) -> Exception:
     """Save what is sound, and return the exception to raise."""
-    state = run.milestones.state
+    state = run.state
     with contextlib.suppress(Exception):
         run.collection.close()
-    if isinstance(error, UnusableEnvError) and not run.updater.learner.updates:
+    if isinstance(error, UnusableEnvError) and not state.updater.learner.updates:
         return error
     if isinstance(error, torch.OutOfMemoryError):
         error = TrainingError(OUT_OF_MEMORY)

@@ -6,28 +6,21 @@ from dataclasses import dataclass, field
 
 from collectors.envs import Episode
 from collectors.evaluation import EvaluationPlan
-from offpolicy.config.schema import Config
 from offpolicy.console import warn
+from offpolicy.errors import CallbackError
 from offpolicy.training.checkpoints import not_saved
 from offpolicy.training.collection import EVALUATION_SEED, seed_for
 from offpolicy.training.logs import Logs
 from offpolicy.training.monitor import evaluation_values
 from offpolicy.training.progress import Progress
-from offpolicy.training.signals import StopRequest
 from offpolicy.training.state import RunState
 
 OnMetrics = Callable[[dict[str, float]], object]
 
 
-class CallbackError(Exception):
-    """Carries the exception of a user's `on_metrics` past the run's own error handling."""
-
-
 @dataclass
 class Milestones:
-    config: Config
     state: RunState
-    stop: StopRequest
     logs: Logs
     progress: Progress
     play: Callable[[EvaluationPlan], list[Episode]]
@@ -36,6 +29,7 @@ class Milestones:
     _before: tuple[float, ...] = field(init=False)
 
     def __post_init__(self) -> None:
+        self.config, self.stop = self.state.config, self.state.stop
         self._first_step = self.state.step
         self._before = self._counters()
 

@@ -1,11 +1,13 @@
 """Which settings may differ between a stored run and the one that goes on from it."""
 
+import os
 from pathlib import Path
 
 from offpolicy.config.loading import load
 from offpolicy.config.schema import Config, value_of
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError
+from offpolicy.shared.segment import is_segment_file
 from offpolicy.training.folder import CONFIG, Summary
 
 # They define the task, the networks, or what the stored rows mean.
@@ -45,10 +47,25 @@ def check_changes(run_dir: Path, config: Config) -> None:
         warn(f"{change}, so the stored rewards may be stale")
 
 
+def check_live_path(run_dir: Path, config: Config) -> list[Path]:
+    """Only a run's own live replay may be replaced. Returns the file that the run will make."""
+    if config.replay.path is None:
+        return []
+    path = Path(os.path.abspath(config.replay.path))
+    before = load([run_dir / CONFIG]).replay.path if (run_dir / CONFIG).exists() else None
+    if path.exists() and not (before == str(path) and is_segment_file(path)):
+        raise ConfigError(f"replay.path {path} exists; choose another, or remove the file")
+    return [path]
+
+
 def already_finished(run_dir: Path, config: Config) -> Summary | None:
     summary = Summary.read(run_dir)
     if summary is None or summary.status != "finished":
         return None
     goal, reached = config.train.stop_return, summary.eval_return
     good_enough = goal is not None and reached is not None and reached >= goal
-    return summary if good_enough or summary.env_steps >= config.train.total_steps else None
+    if good_enough or summary.env_steps >= config.train.total_steps:
+        return summary
+    if not any(run_dir.glob("checkpoints/[0-9]*")):  # starting anew would erase its records
+        raise ConfigError(f"{run_dir} has no checkpoint left to go on from; start a new run")
+    return None

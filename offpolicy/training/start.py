@@ -156,6 +156,6 @@ def _free_live_path(config: Config) -> Path | None:
         return None
     path = Path(config.replay.path)
     if config.resume and is_segment_file(path):
-        path.unlink()  # this run's own, which has moved on since the checkpoint
+        path.unlink()  # this run's own, as was checked; it has moved on since the checkpoint
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

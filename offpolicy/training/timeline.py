@@ -1,15 +1,17 @@
 """`log.trace`: the learner's and the device's lanes of the timeline."""
 
 from collections import deque
+from pathlib import Path
 from typing import Any
 
+from offpolicy.console import warn
 from offpolicy.tracing import Tracer
 from offpolicy.training.run import Run
 from offpolicy.transfer.streams import DeviceClock
 
 
 def trace_run(tracer: Tracer, run: Run) -> None:
-    feed, learner = run.updater.feed, run.updater.learner
+    feed, learner = run.state.updater.feed, run.state.updater.learner
     if learner.device.type == "cuda":
         _time_on_device(tracer, learner)
     tracer.wrap(feed, "batches", "replay/sample")
@@ -18,7 +20,14 @@ def trace_run(tracer: Tracer, run: Run) -> None:
     tracer.wrap(learner, "update", "update")
     tracer.wrap(run, "wait_for_rows", "waiting")
     tracer.wrap(run.milestones, "evaluate", "evaluation")
-    tracer.wrap(run.milestones.state, "save", "checkpoint")
+    tracer.wrap(run.state, "save", "checkpoint")
+
+
+def write_timeline(tracer: Tracer, path: Path) -> None:
+    try:
+        tracer.write(path)
+    except OSError as error:
+        warn(f"the timeline was not saved: {error}")
 
 
 def _time_on_device(tracer: Tracer, learner: Any) -> None:

@@ -14,13 +14,11 @@ pytestmark = pytest.mark.slow
 
 def assert_agree(fast, plain, tolerance=1e-5):
     for seed in range(6):
-        batch = make_batch(plain, seed=seed)
-        torch.testing.assert_close(
-            fast.update(batch), plain.update(batch), atol=tolerance, rtol=tolerance
-        )
-    torch.testing.assert_close(
-        fast.state_dict(), plain.state_dict(), atol=tolerance, rtol=tolerance
-    )
+        batch, close = make_batch(plain, seed=seed), {"atol": tolerance, "rtol": tolerance}
+        torch.testing.assert_close(fast.update(batch), plain.update(batch), **close)
+        torch.testing.assert_close(fast.state_dict(), plain.state_dict(), **close)
+        # Rounding that piles up will one day flip a ReLU, so each update starts level.
+        fast.load_state_dict(plain.state_dict())
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,17 @@ def test_adam_and_polyak_agree_with_their_references():
     torch.testing.assert_close(target.weight, expected)
 
 
+def test_the_moments_of_dead_units_never_become_denormal():
+    learner = make_learner("td3")
+    learner.critic.mlp.layers[0].bias.data.fill_(-100)
+    learner.critic_optimizer.mean_0.fill_(1e-29)
+    batch = make_batch(learner)
+    for _ in range(300):
+        learner.update(batch)
+        smallest = learner.critic_optimizer.mean_0.min()
+        assert smallest == 0 or smallest > torch.finfo().tiny
+
+
 def test_statistics_in_pieces_equal_those_of_all_rows():
     rows, normalizer = torch.cat([torch.randn(100, 2), 50 + torch.randn(100, 2)]), Normalizer(2)
     for piece in rows.split([1, 99, 30, 70]):

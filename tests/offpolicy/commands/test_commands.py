@@ -37,7 +37,8 @@ def main():
     for options in ({}, {"make_env": lambda: Mine()}):
         run = {"run_dir": f"run{len(options)}"}
         words = [word for word in sys.argv[1:] if not word.startswith("run_dir")]
-        offpolicy.train(run, *words, on_metrics=lambda r: print(r["rollout/ep_rew_mean"]), **options)
+        show = lambda record: print(record["rollout/ep_rew_mean"])
+        offpolicy.train(run, *words, on_metrics=show, **options)
 
 main()
 """

@@ -118,6 +118,13 @@ def test_a_collector_is_replaced_with_a_fresh_seed(fault, capsys):
 
 
 @pytest.mark.slow
+def test_a_death_is_noticed_during_an_endless_evaluation():
+    endless = "eval={every: 10, episodes: 1, max_steps: 1e9, env_kwargs: {length: 1e9, at: 0}}"
+    with pytest.raises(TrainingError, match="collector 0 exited with exit code 9"):
+        small_run(COUNTER, "env.kwargs={fault: exit, delay: 0.01}", "collectors.count=1", endless)
+
+
+@pytest.mark.slow
 def test_restarts_run_out(capsys):
     with pytest.raises(TrainingError, match="the simulator broke"):
         small_run(COUNTER, "env.kwargs={fault: raise, at: 5}", "collectors={count: 1, restarts: 2}")

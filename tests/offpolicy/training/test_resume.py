@@ -8,7 +8,7 @@ import torch
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from offpolicy import ConfigError, ReplayBuffer, bootstrap_mask, load_policy, stored, train
-from tests.helpers import ROOT, checkpoint, records, small_run, stored_replay
+from tests.helpers import ROOT, checkpoint, numbered, records, small_run, stored_replay
 
 STORED = ROOT / "tests" / "stored" / "format-1"
 
@@ -113,6 +113,18 @@ def test_what_cannot_change_is_refused_with_both_values():
         small_run()
     assert resume().status == "finished"
     assert {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()} == before
+
+
+def test_resuming_destroys_neither_a_strangers_buffer_nor_a_finished_runs_records():
+    ReplayBuffer(4, 3, 2, path="live").add(**numbered([1]))
+    with pytest.raises(ConfigError, match="exists"):
+        small_run("resume=true", "replay.path=live")
+    assert len(ReplayBuffer(4, 3, 2, path="live")) == 1
+    small_run()
+    shutil.rmtree("run/checkpoints")
+    with pytest.raises(ConfigError, match="no checkpoint left"):
+        resume("train.total_steps=200")
+    assert len(records()) == 3
 
 
 def test_two_live_runs_cannot_share_a_folder():

@@ -212,7 +212,8 @@ def test_the_last_lines_name_the_setting_that_would_help(waits, setting):
 def test_all_samplers_together_train_through_each_backend(transfer, device, batches, capsys):
     small_run(
         "env.id=tests.envs:Reach-v0", "env.actor_keys=observation,desired_goal", "algo.n_step=2",
-        f"replay={{transfer: {transfer}, sampler: prioritized, hindsight: 0.5}}", f"device={device}",
+        f"replay={{transfer: {transfer}, sampler: prioritized, hindsight: 0.5}}",
+        f"device={device}",
     )  # fmt: skip
     assert "warning" not in capsys.readouterr().err
     assert records()[-1]["time/compiled"] == (device == "cuda")

@@ -46,8 +46,9 @@ def test_an_episode_runs_to_its_end_while_the_learner_stalls_with_the_lock(
 
     monkeypatch.setattr(Feed, "batches", stalling)
     small_run(
-        *ROBOT, f"env.single_instance={single}", f"collectors.count={count}", "collectors.max_lead=1",
-        "env.kwargs.delay=0.01", "train.learning_starts=8", "train.total_steps=21",
+        *ROBOT, f"env.single_instance={single}", f"collectors.count={count}",
+        "collectors.max_lead=1", "env.kwargs.delay=0.01",
+        "train.learning_starts=8", "train.total_steps=21",
     )  # fmt: skip
     assert steps_taken == [14 if single else 9]
 
