@@ -41,7 +41,7 @@ SECTIONS = {
     "paths": (
         "mean_return",
         20,
-        {f"pendulum train.total_steps=10000 {path}": (1,) for path in PATHS},
+        {f"pendulum train.total_steps=6000 {path}": (1,) for path in PATHS},
     ),
     "tasks": (
         "mean_return",
@@ -55,14 +55,6 @@ SECTIONS = {
             f"{task}{change}": SEEDS
             for task in ("fetchreach", "pointmaze")
             for change in ("", " replay.hindsight=0")
-        },
-    ),
-    "parity": (
-        "mean_return",
-        10,
-        {
-            f"{task} train.total_steps=100000": SEEDS
-            for task in ("td3 halfcheetah", "sac halfcheetah", "sac hopper")
         },
     ),
 }

@@ -65,6 +65,9 @@ def train_until(
             if folder.is_new and Summary.read(folder.path) is None:
                 Summary(folder.path, "failed", str(error)).write()
             raise
+        except KeyboardInterrupt:
+            _mark_interrupted(folder.path, "SIGINT")
+            raise
         except CallbackError as error:
             raise error.__cause__ or error from None
         except OSError as error:
@@ -93,10 +96,7 @@ def _run(
 
         device = choose_device(config.device)
         if (ready := collection.describe()) is None:
-            summary = Summary.read(folder.path) or Summary(folder.path)
-            summary.status, summary.reason = "interrupted", stop.reason
-            summary.write()
-            return summary
+            return _mark_interrupted(folder.path, stop.reason)
         assembly = Assembly(config, folder.path, job, collection, stop, stack)
         try:
             run = assembly.build(ready, device, on_metrics)
@@ -104,6 +104,13 @@ def _run(
             raise ConfigError(OUT_OF_MEMORY) from None
         folder.write_config(_stored_form(config))
         return run_to_end(run)
+
+
+def _mark_interrupted(run_dir: Path, reason: str | None) -> Summary:
+    summary = Summary.read(run_dir) or Summary(run_dir)
+    summary.status, summary.reason = "interrupted", reason
+    summary.write(durable=False)
+    return summary
 
 
 def _stored_form(config: Config) -> str:

@@ -39,7 +39,9 @@ def choose_device(name: str) -> torch.device:
 def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    # Not public, so a later torch may lack it. Every CPU with AMX has this too.
+    supported = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
+    return device.type == "cpu" and supported is not None and supported()
 
 
 def use_bf16(config: Config, device: torch.device, flops: float) -> bool:

@@ -95,6 +95,7 @@ def test_a_second_ctrl_c_ends_even_a_stuck_learner():
         command.signal_group()
         assert command.finish() == 130
     assert "ended at once" in command.stderr
+    assert summary()["status"] == "interrupted"
 
 
 def test_nothing_outlives_a_killed_learner_and_its_lock_is_no_obstacle():
