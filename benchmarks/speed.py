@@ -29,7 +29,7 @@ def _compare_training(work, steps, peers, precisions, dims):
     with tempfile.TemporaryDirectory() as cache:
         variables = {"OFFPOLICY_CACHE": cache, "JAX_COMPILATION_CACHE_DIR": f"{cache}/jax"}
         variables |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-        short = work["warm_up"] + (600 if work["batch"] > 100 else 2000)
+        short = work["warm_up"] + (400 if work["batch"] > 100 else 1500)
         jobs, cold = {}, {}
         for precision in precisions:
             name, overrides = f"offpolicy, {precision}", [f"precision={precision}"]
@@ -71,7 +71,7 @@ TRAINING_HEADER += ["Start-up, s", "With a cold cache, s"]
 
 def halfcheetah():
     precisions = ["fp32", "bf16"] if job("training.has_bf16")()["answer"] else ["fp32"]
-    steps = {"ours": 3000, "sbx": 2500, "stable_baselines3": 1200}
+    steps = {"ours": 2000, "sbx": 1500, "stable_baselines3": 900}
     dims = {"obs_dim": 17, "action_dim": 6}
     rows = [
         row
@@ -152,7 +152,7 @@ def scaling():
     batches = alternate(
         {
             batch: job("training.ours", steps=steps, **work | {"batch": batch})
-            for batch, steps in ((256, 1200), (2560, 600))
+            for batch, steps in ((256, 1000), (2560, 600))
         }
     )
     by_batch = [[f"{n:,}", one["speed"], number(one["mb"].median)] for n, one in batches.items()]
@@ -182,7 +182,7 @@ def collection():
 
 def memory():
     run = alternate(
-        {"run": job("training.full_run", capacity=10**6, steps=1_500_000, num_envs=16)}
+        {"run": job("training.full_run", capacity=10**6, steps=1_400_000, num_envs=16)}
     )["run"]
     files = alternate({"files": job("replay.files")})["files"]
     replay_mb, raw_mb = job("replay.ours")()["mb"], 4 * (2 * 17 + 6 + 3)

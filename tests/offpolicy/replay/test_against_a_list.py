@@ -238,5 +238,6 @@ class Machine(RuleBasedStateMachine):
         assert len(self.buffer) == len(self.rows)
 
 
+pytestmark = pytest.mark.slow
 TestAgainstAList = Machine.TestCase
 TestAgainstAList.settings = settings(max_examples=80, stateful_step_count=50)
