@@ -26,14 +26,16 @@ SEEDS = (1, 2, 3)
 PIXELS = "env.id=tests.envs:Spot-v0 algo.hidden=64,64 algo.batch_size=64 algo.lr=1e-3"
 PIXELS += " algo.gamma=0.5 algo.image_shift=1 algo.initial_alpha=0.1 replay.capacity=4000"
 PIXELS += " train.total_steps=4000"
+EIGHT_ENVS = "collectors.count=2 env.num_envs=4 env.vectorization=shmem"
 PATHS = (
-    "compile=false",
-    "collectors.count=0",
-    "collectors.count=2 env.num_envs=4 env.vectorization=shmem",
-    "replay.transfer=pinned",
-    "replay.transfer=resident",
-    "precision=bf16",
-    "replay.sampler=prioritized algo.n_step=3 algo.normalize_obs=true",
+    "6000 compile=false",
+    "6000 collectors.count=0",
+    f"6000 {EIGHT_ENVS}",
+    f"12000 {EIGHT_ENVS}",
+    "6000 replay.transfer=pinned",
+    "6000 replay.transfer=resident",
+    "6000 precision=bf16",
+    "6000 replay.sampler=prioritized algo.n_step=3 algo.normalize_obs=true",
 )
 # For each section: the measure, the episodes behind a score, and the commands with their seeds.
 SECTIONS = {
@@ -41,7 +43,7 @@ SECTIONS = {
     "paths": (
         "mean_return",
         20,
-        {f"pendulum train.total_steps=6000 {path}": (1,) for path in PATHS},
+        {f"pendulum train.total_steps={path}": (1,) for path in PATHS},
     ),
     "tasks": (
         "mean_return",
