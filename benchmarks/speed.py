@@ -148,20 +148,11 @@ def scaling():
     by_size = [
         [name, one["add"], one["sample"], number(one["mb"].median)] for name, one in sizes.items()
     ]
-    work = CHEETAH | {"algo": "sac", "overrides": ["compile=true"]}
-    batches = alternate(
-        {
-            batch: job("training.ours", steps=steps, **work | {"batch": batch})
-            for batch, steps in ((256, 1000), (2560, 600))
-        }
-    )
-    by_batch = [[f"{n:,}", one["speed"], number(one["mb"].median)] for n, one in batches.items()]
     by_writers = [[count, one["rows_per_second"]] for count, one in writers.items()]
     return "\n\n".join(
         [
             table(["Replay", "`add` 16, µs", "`sample`, µs", "MB"], by_size),
             table(["Writers adding 16 rows at a time", "Rows/s, all together"], by_writers),
-            table(["SAC on HalfCheetah, batch", "Updates/s", "The learner's peak MB"], by_batch),
         ]
     )
 

@@ -1,7 +1,6 @@
 """Whole training loops: one env, one update a step, no evaluation."""
 
 import os
-import resource
 import time
 
 STARTED = time.perf_counter()
@@ -22,9 +21,7 @@ def ours(algo, env, hidden, batch, warm_up, steps, overrides=()):
     )
     first = next(record for record in records if record["train/n_updates"] >= SETTLING)
     updates = records[-1]["train/n_updates"] - first["train/n_updates"]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
-    more = {"compiled": first["time/compiled"], "mb": peak}
-    return _result(first["at"], records[-1]["at"], updates) | more
+    return _result(first["at"], records[-1]["at"], updates) | {"compiled": first["time/compiled"]}
 
 
 def peer(library, cores, algo, env, hidden, batch, warm_up, steps):
