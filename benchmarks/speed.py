@@ -172,9 +172,8 @@ def collection():
 
 
 def memory():
-    run = alternate(
-        {"run": job("training.full_run", capacity=10**6, steps=1_400_000, num_envs=16)}
-    )["run"]
+    found = job("training.full_run", capacity=10**6, steps=1_400_000, num_envs=16)()
+    run = {name: number(value) for name, value in found.items()}
     files = alternate({"files": job("replay.files")})["files"]
     replay_mb, raw_mb = job("replay.ours")()["mb"], 4 * (2 * 17 + 6 + 3)
     big = f"a {files['gb'].median:.1f} GB buffer"
@@ -184,7 +183,7 @@ def memory():
             f"{replay_mb:.0f}, {replay_mb / raw_mb:.2f}x its raw floats",
         ],
         ["All processes of that run once the replay is full, MB", run["when_full"]],
-        [f"The same at step {run['later_step'].median:,}, MB", run["later"]],
+        [f"The same at step {run['later_step']}, MB", run["later"]],
         ["Pause for its checkpoint, s", run["pause"]],
         ["From `offpolicy resume` to the running loop, s", run["resume"]],
         ["The learner's peak memory while resuming, replay included, MB", run["resume_peak"]],
