@@ -23,15 +23,16 @@ def install_peers():
     subprocess.run([PEERS / "bin" / "pip", "install", "--quiet", *lists], check=True)
 
 
-def job(name, peer=False, variables=None, **arguments):
+def job(name, peer=False, variables=None, isolated=False, **arguments):
     """A function that runs the job in a fresh process, and adds that process's whole time."""
 
     def run():
         python = PEERS / "bin" / "python" if peer else sys.executable
+        host = [sys.executable, "-m", "tests.namespaces"] if isolated else []
         with tempfile.TemporaryDirectory() as scratch:
             start = time.perf_counter()
             done = subprocess.run(
-                [python, "-m", "benchmarks.jobs", name, json.dumps(arguments)],
+                [*host, python, "-m", "benchmarks.jobs", name, json.dumps(arguments)],
                 cwd=scratch,
                 env=os.environ | {"PYTHONPATH": str(ROOT)} | (variables or {}),
                 capture_output=True,

@@ -7,25 +7,22 @@ Delete its line to repeat it. A score is the final policy's, on episodes that tr
 """
 
 import argparse
-import fcntl
 import json
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import ROOT, number, publish, table
+from benchmarks.harness import number, publish, table
+from benchmarks.runs import SEEDS, offpolicy, remembered
 
-RESULTS = ROOT / "benchmarks" / "results" / "learning.jsonl"
-OLD_MUJOCO = ROOT / "benchmarks" / ".fetch"
-SEEDS = (1, 2, 3)
 PIXELS = "env.id=tests.envs:Spot-v0 algo.hidden=64,64 algo.batch_size=64 algo.lr=1e-3"
 PIXELS += " algo.gamma=0.5 algo.image_shift=1 algo.initial_alpha=0.1 replay.capacity=4000"
 PIXELS += " train.total_steps=4000"
+SMALL_GPU = "gpu pendulum algo.actor_hidden=64,64 algo.batch_size=256 env.num_envs=16"
+SMALL_GPU += " train.updates_per_step=0.25 train.learning_starts=1000 train.total_steps=24000"
 EIGHT_ENVS = "collectors.count=2 env.num_envs=4 env.vectorization=shmem"
 PATHS = (
     "6000 compile=false",
@@ -37,9 +34,44 @@ PATHS = (
     "6000 precision=bf16",
     "6000 replay.sampler=prioritized algo.n_step=3 algo.normalize_obs=true",
 )
+ABLATIONS = (
+    "",
+    "algo.atoms=null",
+    "algo.n_step=1",
+    "algo.layer_norm=false",
+    "algo.normalize_obs=false algo.damp_sparse_obs=false",
+    "algo.pessimism=1",
+    "algo.tau=0.005",
+)
+
+
+def at_100k(*commands):
+    return {f"{command} train.total_steps=100000": SEEDS for command in commands}
+
+
 # For each section: the measure, the episodes behind a score, and the commands with their seeds.
 SECTIONS = {
+    "parity": ("mean_return", 20, at_100k("halfcheetah algo.lr=1e-3", "td3 halfcheetah")),
+    "parity-hopper": ("mean_return", 20, at_100k("hopper algo.lr=1e-3")),
+    "efficient": ("mean_return", 20, at_100k("efficient halfcheetah", "efficient walker2d")),
+    "fast-untuned": (
+        "mean_return",
+        20,
+        dict.fromkeys(
+            (
+                "fast env.id=InvertedDoublePendulum-v5 train.total_steps=40000",
+                "fast env.id=Reacher-v5 train.total_steps=40000",
+            ),
+            SEEDS,
+        ),
+    ),
+    "fast-ablation": (
+        "mean_return",
+        10,
+        {f"fast walker2d train.total_steps=60000 {change}".strip(): (1, 2) for change in ABLATIONS},
+    ),
     "pendulum": ("mean_return", 20, dict.fromkeys(("pendulum", "td3 pendulum"), SEEDS)),
+    "gpu": ("mean_return", 20, dict.fromkeys((SMALL_GPU, f"td3 {SMALL_GPU}"), SEEDS)),
     "paths": (
         "mean_return",
         20,
@@ -60,36 +92,6 @@ SECTIONS = {
         },
     ),
 }
-
-
-def offpolicy(words, cwd, old_mujoco=False):
-    paths = [ROOT, OLD_MUJOCO] if old_mujoco else [ROOT]
-    if old_mujoco and not OLD_MUJOCO.exists():
-        pip = [sys.executable, "-m", "pip", "install", "--quiet"]
-        subprocess.run([*pip, "--target", OLD_MUJOCO, "mujoco==3.3.7"], check=True)
-    done = subprocess.run(
-        [sys.executable, "-m", "offpolicy", *words.split()],
-        cwd=cwd,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "MUJOCO_GL": "disable"},
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        raise RuntimeError(f"offpolicy {words} failed:\n{done.stderr}")
-    return done.stdout
-
-
-def remembered(command, seed, measure):
-    lines = RESULTS.read_text().splitlines() if RESULTS.exists() else []
-    for result in map(json.loads, lines):
-        if (result["command"], result["seed"]) == (command, seed):
-            return result
-    result = {"command": command, "seed": seed, **measure()}
-    with RESULTS.open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        print(json.dumps(result), file=file)
-    print(result, file=sys.stderr, flush=True)
-    return result
 
 
 def train_and_score(command, seed, episodes):

@@ -10,6 +10,7 @@ import tempfile
 import time
 
 from benchmarks.harness import alternate, hardware, install_peers, job, number, publish, table
+from tests import namespaces
 
 CORES = len(os.sched_getaffinity(0))
 CHEETAH = {"env": "HalfCheetah-v5", "hidden": [256, 256], "batch": 256, "warm_up": 300}
@@ -171,6 +172,25 @@ def collection():
     )
 
 
+def collectors():
+    rows = []
+    for backend in ("process", "ray"):
+        if backend == "ray" and (reason := namespaces.why_not()):
+            print(f"skipping Ray: {reason}", file=sys.stderr)
+            continue
+        options = {"backend": backend, "isolated": backend == "ray"}
+        jobs = {n: job("experiments.sleeping_collectors", count=n, **options) for n in (1, 8)}
+        one, eight = (found["speed"] for found in alternate(jobs).values())
+        rows.append([f"`{backend}`", one, eight, f"{eight / one / 8:.0%}"])
+    return table(["Backend", "1 collector, steps/s", "8 collectors", "Share of linear"], rows)
+
+
+def report():
+    (found,) = alternate({"": job("experiments.report", runs=100, records=10_000)}).values()
+    size = f"100 runs of 10,000 records, {number(found['mb'].median)} MB"
+    return table(["`offpolicy report`", "Seconds"], [[size, found["seconds"]]])
+
+
 def memory():
     found = job("training.full_run", capacity=10**6, steps=1_400_000, num_envs=16)()
     run = {name: number(value) for name, value in found.items()}
@@ -243,7 +263,7 @@ def commands():
 
 
 SECTIONS = [machine, halfcheetah, pendulum, replay, samplers, scaling, collection, memory]
-SECTIONS += [vector_envs, rollout_ring, commands]
+SECTIONS += [vector_envs, rollout_ring, commands, collectors, report]
 
 if __name__ == "__main__":
     known = {section.__name__: section for section in SECTIONS}

@@ -137,6 +137,15 @@ class Envs:
             values = np.where(self._ended, final, values)
         return values if self._valid is None else np.where(self._valid, values, np.nan)
 
+    @property
+    def frames_per_second(self) -> float | None:
+        return (getattr(self._env, "metadata", None) or {}).get("render_fps")
+
+    def render(self) -> Any:
+        """The first env's picture, or one of them all if that is what a batched env gives."""
+        frames = self._env.render()
+        return frames[0] if isinstance(frames, list | tuple) or np.ndim(frames) == 4 else frames
+
     def close(self) -> None:
         if hasattr(self._env, "close"):
             self._env.close()

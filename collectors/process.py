@@ -13,7 +13,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
@@ -50,7 +50,13 @@ def pickled(factory: object) -> bytes:
 class Child:
     """Runs `target(connection, *args)`."""
 
-    def __init__(self, target: Callable[..., None], *args: Any, fds: Sequence[int] = ()) -> None:
+    def __init__(
+        self,
+        target: Callable[..., None],
+        *args: Any,
+        fds: Sequence[int] = (),
+        variables: Mapping[str, str] = ONE_THREAD,
+    ) -> None:
         payload = pickled((target, args))
         self.connection, far_end = Pipe()
         path = json.dumps([os.fspath(entry) for entry in sys.path])
@@ -61,7 +67,7 @@ class Child:
                 [sys.executable, "-P", "-c", BOOT, str(far_end.fileno()), str(os.getpid()), path],
                 stdin=subprocess.DEVNULL,
                 pass_fds=(far_end.fileno(), *fds),
-                env=os.environ | ONE_THREAD,
+                env={**os.environ, **variables},
             )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)

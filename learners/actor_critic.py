@@ -1,7 +1,7 @@
 """What the algorithms share: their networks, their state, and the work around one step."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,11 +14,13 @@ from learners.networks import Network, TwinCritic
 from learners.numpy_policy import Head
 from learners.optim import STEPS_FROM_TINY_TO_DENORMAL, Adam
 from learners.policy import Policy
+from learners.values import CategoricalValues, ScalarValues
 
 Step: TypeAlias = Callable[[Batch, bool], Metrics]
 
 # Settings that a step reads from tensors, so that one compiled update serves all their values.
-TENSOR_SETTINGS = ("gamma", "tau", "lr", "target_noise", "target_noise_clip")
+TENSOR_SETTINGS = ("gamma", "tau", "lr", "actor_lr", "target_noise", "target_noise_clip")
+FINAL_LR_SHARE = 0.05
 
 
 class State(NamedTuple):
@@ -40,6 +42,7 @@ class ActorCritic(nn.Module):
     gamma: Tensor
     tau: Tensor
     lr: Tensor
+    actor_lr: Tensor
     target_noise: Tensor
     target_noise_clip: Tensor
 
@@ -49,14 +52,15 @@ class ActorCritic(nn.Module):
         self.settings = settings
         self.device = torch.device(device)
         self.updates = 0
+        self.observes = settings.normalize_obs or settings.normalize_rewards
         self.fast_step: Step | None = None
         weight_seed, self._noise_seed = map(
             int, np.random.SeedSequence(settings.seed).generate_state(2)
         )
         self._generator = torch.Generator(self.device)
+        self._full = vars(settings) | {"actor_lr": settings.actor_lr or settings.lr}
         for name in TENSOR_SETTINGS:
-            value = torch.tensor(float(getattr(settings, name)))
-            self.register_buffer(name, value, persistent=False)
+            self.register_buffer(name, torch.tensor(float(self._full[name])), persistent=False)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(weight_seed)
             self._build_networks()
@@ -66,9 +70,10 @@ class ActorCritic(nn.Module):
     def _build_networks(self) -> None:
         spaces, settings = self.spaces, self.settings
         self.acting = Policy(spaces, settings, self.head)
-        self.privileged = Inputs(spaces.critic, settings.normalize_obs) if spaces.critic else None
+        self.privileged = Inputs(spaces.critic, settings) if spaces.critic else None
         inputs = self.privileged or self.acting.inputs
         self.critic = TwinCritic(inputs, spaces.action_dim, spaces.discrete, settings)
+        self.values = (CategoricalValues if settings.atoms else ScalarValues)(settings)
         self.target_critic = frozen_copy(self.critic)
         self.actor_optimizer = Adam(self.actor.parameters())
         self.critic_optimizer = Adam(self.critic.parameters())
@@ -121,11 +126,33 @@ class ActorCritic(nn.Module):
             states.append(State(actor, critic))
         return states[0], states[1]
 
+    def critic_metrics(self, loss: Tensor, outputs: Tensor, errors: Tensor) -> Metrics:
+        q = self.values.q(outputs.detach()).mean()
+        return {"critic_loss": loss.detach(), "q": q, "errors": errors}
+
     def observe(self, rows: Batch) -> None:
-        """Count new rows, given on the host, into the observation statistics."""
+        """Count new rows, given on the host, into the statistics."""
         self.acting.inputs.observe(rows["obs"])
         if self.privileged is not None:
             self.privileged.observe(rows["critic"])
+        if self.values.normalizer is not None:
+            self.values.normalizer.observe(rows["rewards"])
+
+    def anneal(self, progress: float) -> None:
+        """`progress` runs from 0 to 1 over the run."""
+        if self.settings.anneal_lr:
+            share = 1 - (1 - FINAL_LR_SHARE) * progress
+            self.lr.fill_(share * self._full["lr"])
+            self.actor_lr.fill_(share * self._full["actor_lr"])
+
+    def adopt(self, state: Mapping[str, Any]) -> None:
+        """Take another learner's state, less its optimisers and its count of updates."""
+        networks = {
+            key: value
+            for key, value in state.items()
+            if "optimizer" not in key and key != "_extra_state"
+        }
+        self.load_state_dict(networks, strict=False)
 
     def tensors(self) -> list[Tensor]:
         """Every tensor that a step reads or writes, the batch apart."""

@@ -7,7 +7,6 @@ import torch
 from learners.actor_critic import ActorCritic
 from learners.interface import Batch, Metrics
 from learners.optim import follow
-from learners.targets import td_target, twin_loss
 from learners.temperature import Temperature
 
 # The paper's 0.98 of the largest entropy holds the policy close to uniform for good.
@@ -28,22 +27,23 @@ class DiscreteSAC(ActorCritic):
 
         with torch.no_grad():
             next_log_probs = self.actor(next_state.actor).log_softmax(-1)
-            next_q = self.target_critic(next_state.critic).amin(0)
+            next_q = self.values.joint_q(self.target_critic(next_state.critic))
             next_value = (next_log_probs.exp() * (next_q - alpha * next_log_probs)).sum(-1)
-            target = td_target(batch, next_value, self.gamma)
+            target = self.values.bootstrap(batch, next_value, self.gamma)
 
         every_q = self.critic(state.critic)
         q = every_q.gather(-1, batch["actions"][None, :, None].expand(2, -1, 1)).squeeze(-1)
-        squared_error, errors = twin_loss(q, target, batch.get("weights"))
+        squared_error, errors = self.values.loss(q, target, batch.get("weights"))
         critic_loss = 0.5 * squared_error
         self.critic_optimizer.minimize(critic_loss, self.lr)
-        metrics = {"critic_loss": critic_loss.detach(), "q": q.detach().mean(), "errors": errors}
+        metrics = self.critic_metrics(critic_loss, q, errors)
 
         if train_actor:
             log_probs = self.actor(state.actor).log_softmax(-1)
             probs = log_probs.exp()
-            actor_loss = (probs * (alpha * log_probs - every_q.detach().amin(0))).sum(-1).mean()
-            self.actor_optimizer.minimize(actor_loss, self.lr)
+            value = self.values.joint_q(every_q.detach())
+            actor_loss = (probs * (alpha * log_probs - value)).sum(-1).mean()
+            self.actor_optimizer.minimize(actor_loss, self.actor_lr)
             entropy = -(probs * log_probs).detach().sum(-1).mean()
             self.temperature.tune(entropy, self.lr)
             metrics |= {"actor_loss": actor_loss.detach(), "entropy": entropy, "ent_coef": alpha}

@@ -1,13 +1,13 @@
 """Raw observations to network inputs: flattening, one-hot codes, normalising and image shifts."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from learners.interface import Observation, Part
-from learners.numpy_policy import NORMALIZED_LIMIT
+from learners.interface import Observation, Part, Settings
+from learners.normalizers import Normalizer, SparseNormalizer
 
 
 class Features(NamedTuple):
@@ -15,54 +15,16 @@ class Features(NamedTuple):
     images: list[Tensor]  # each [batch, channels, height, width], in [-0.5, 0.5]
 
 
-class Normalizer(nn.Module):
-    """Running mean and spread. Both are weights of the policy, and travel with it."""
-
-    mean: Tensor
-    scale: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("scale", torch.ones(width))
-        # The sums stay on the host, since not every device has float64.
-        self.count = 0
-        self.exact_mean = torch.zeros(width, dtype=torch.float64)
-        self.squares = torch.zeros(width, dtype=torch.float64)
-
-    def observe(self, rows: Tensor) -> None:
-        """Merge rows on the host into the statistics (Chan et al. 1979)."""
-        variance, mean = torch.var_mean(rows.double(), dim=0, correction=0)
-        shift = mean - self.exact_mean
-        share = len(rows) / (self.count + len(rows))
-        self.squares += len(rows) * variance + shift.square() * self.count * share
-        self.exact_mean += shift * share
-        self.count += len(rows)
-        scale = (self.squares / self.count + 1e-8).rsqrt()
-        self.mean.copy_(self.exact_mean.float(), non_blocking=True)
-        self.scale.copy_(scale.float(), non_blocking=True)
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return ((rows - self.mean) * self.scale).clamp(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
-
-    def get_extra_state(self) -> dict[str, Any]:
-        return {"count": self.count, "mean": self.exact_mean, "squares": self.squares}
-
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.count = state["count"]
-        self.exact_mean.copy_(state["mean"])
-        self.squares.copy_(state["squares"])
-
-
 class Inputs(nn.Module):
     """Turns the observations of one side, actor or critic, into features. Has nothing to learn."""
 
-    def __init__(self, parts: Sequence[Part], normalize: bool) -> None:
+    def __init__(self, parts: Sequence[Part], settings: Settings) -> None:
         super().__init__()
         self.dense_parts = [part for part in parts if part.kind != "image"]
         self.image_parts = [part for part in parts if part.kind == "image"]
         self.width = sum(part.width for part in parts)
-        self.normalizer = Normalizer(self.width) if normalize and self.width else None
+        kind = SparseNormalizer if settings.damp_sparse_obs else Normalizer
+        self.normalizer = kind(self.width) if settings.normalize_obs and self.width else None
 
     def forward(self, obs: Observation, shifts: Tensor | None = None) -> Features:
         vector = self._vector(obs) if self.dense_parts else None

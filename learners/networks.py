@@ -38,8 +38,11 @@ class Dense(nn.Module):
 
 
 class MLP(nn.Module):
-    def __init__(self, sizes: Sequence[int], bf16: bool, members: tuple[int, ...] = ()) -> None:
+    def __init__(
+        self, sizes: Sequence[int], bf16: bool, members: tuple[int, ...], layer_norm: bool
+    ) -> None:
         super().__init__()
+        self.layer_norm = layer_norm
         # bf16 has 8 significant bits: too few for raw observations and for Q-values. The products
         # between hidden layers are nearly all of the arithmetic anyway.
         inner = range(1, len(sizes) - 2)
@@ -51,7 +54,10 @@ class MLP(nn.Module):
     def forward(self, x: Tensor, member: int | None = None) -> Tensor:
         *hidden, last = self.layers
         for layer in hidden:
-            x = layer(x, member).relu()
+            x = layer(x, member)
+            if self.layer_norm:  # with no gain and no bias of its own
+                x = nn.functional.layer_norm(x.float(), x.shape[-1:])
+            x = x.relu()
         return last(x, member)
 
 
@@ -73,16 +79,18 @@ class Network(nn.Module):
     def __init__(
         self,
         inputs: Inputs,
+        hidden: Sequence[int],
         outputs: int,
-        settings: Settings,
+        bf16: bool,
         *,
         action_dim: int = 0,
         members: tuple[int, ...] = (),
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         self.encoders = nn.ModuleList(image_encoder(part) for part in inputs.image_parts)
         width = inputs.width + IMAGE_FEATURES * len(self.encoders) + action_dim
-        self.mlp = MLP([width, *settings.hidden, outputs], settings.bf16, members)
+        self.mlp = MLP([width, *hidden, outputs], bf16, members, layer_norm)
 
     def forward(
         self, features: Features, actions: Tensor | None = None, member: int | None = None
@@ -95,12 +103,21 @@ class Network(nn.Module):
 class TwinCritic(Network):
     """Q [2, batch] of the given actions, or [2, batch, actions] of every discrete action.
 
-    With `member`, only that twin is computed, and the first dimension is left out.
+    A categorical critic gives logits [2, batch, atoms]. With `member`, only that twin is computed,
+    and the first dimension is left out.
     """
 
     def __init__(self, inputs: Inputs, action_dim: int, discrete: bool, settings: Settings) -> None:
-        outputs, action_inputs = (action_dim, 0) if discrete else (1, action_dim)
-        super().__init__(inputs, outputs, settings, action_dim=action_inputs, members=(2,))
+        outputs, action_inputs = (action_dim, 0) if discrete else (settings.atoms or 1, action_dim)
+        super().__init__(
+            inputs,
+            settings.hidden,
+            outputs,
+            settings.bf16,
+            action_dim=action_inputs,
+            members=(2,),
+            layer_norm=settings.layer_norm,
+        )
 
     def forward(
         self, features: Features, actions: Tensor | None = None, member: int | None = None

@@ -22,9 +22,11 @@ class Policy(nn.Module):
         super().__init__()
         self.head = head
         self.exploration_noise = settings.exploration_noise
-        self.inputs = Inputs(spaces.actor, settings.normalize_obs)
+        self.inputs = Inputs(spaces.actor, settings)
         outputs = spaces.action_dim * (2 if head == "gaussian" else 1)
-        self.network = Network(self.inputs, outputs, settings)
+        self.network = Network(
+            self.inputs, settings.actor_hidden or settings.hidden, outputs, settings.bf16
+        )
 
     def forward(self, obs: Observation, noise: Tensor | None = None) -> Tensor:
         """Deterministic without noise, which is standard normal, or Gumbel for discrete actions."""
@@ -43,11 +45,8 @@ class Policy(nn.Module):
 class TorchPolicy:
     """A float32 copy of a policy on the CPU, called with NumPy arrays."""
 
-    def __init__(self, policy: Policy) -> None:
-        self._policy = copy.deepcopy(policy).cpu().requires_grad_(False)
-        for module in self._policy.modules():
-            if isinstance(module, Dense):
-                module.bf16 = False
+    def __init__(self, policy: nn.Module) -> None:
+        self._policy = plain_copy(policy)
 
     def load(self, weights: np.ndarray) -> None:
         tensors = list(_weights(self._policy).values())
@@ -63,18 +62,33 @@ class TorchPolicy:
         return self._policy(obs, None if noise is None else torch.from_numpy(noise)).numpy()
 
 
-def packed_weights(policy: Policy) -> Tensor:
+def plain_copy(policy: nn.Module) -> nn.Module:
+    """On the CPU, in float32, and not to be trained."""
+    policy = copy.deepcopy(policy).cpu().requires_grad_(False).eval()
+    for module in policy.modules():
+        if isinstance(module, Dense):
+            module.bf16 = False
+    return policy
+
+
+def packed_weights(policy: nn.Module) -> Tensor:
     """Everything that acting needs, statistics included, as one new vector."""
-    return torch.cat([tensor.detach().reshape(-1) for tensor in _weights(policy).values()])
+    return torch.cat([tensor.detach().reshape(-1).float() for tensor in _weights(policy).values()])
 
 
-def acting_copy(policy: Policy) -> NumpyPolicy | TorchPolicy:
+def acting_copy(policy: nn.Module) -> NumpyPolicy | TorchPolicy:
     """A picklable policy for the CPU, which acts once it has loaded `packed_weights`."""
-    if policy.inputs.image_parts:
+    if not isinstance(policy, Policy) or policy.inputs.image_parts:
         return TorchPolicy(policy)
     shapes = {name: tuple(tensor.shape) for name, tensor in _weights(policy).items()}
     return NumpyPolicy(policy.inputs.dense_parts, shapes, policy.head, policy.exploration_noise)
 
 
-def _weights(policy: Policy) -> dict[str, Tensor]:
+def loaded_copy(policy: nn.Module) -> NumpyPolicy | TorchPolicy:
+    acting = acting_copy(policy)
+    acting.load(packed_weights(policy).cpu().numpy())
+    return acting
+
+
+def _weights(policy: nn.Module) -> dict[str, Tensor]:
     return {**dict(policy.named_parameters()), **dict(policy.named_buffers())}

@@ -6,7 +6,6 @@ from learners.actor_critic import ActorCritic
 from learners.distributions import squashed_gaussian
 from learners.interface import Batch, Metrics
 from learners.optim import follow
-from learners.targets import td_target, twin_loss
 from learners.temperature import Temperature
 
 
@@ -24,19 +23,20 @@ class SAC(ActorCritic):
 
         with torch.no_grad():
             next_action, next_log_prob = squashed_gaussian(self.actor(next_state.actor), next_noise)
-            next_q = self.target_critic(next_state.critic, next_action).amin(0)
-            target = td_target(batch, next_q - alpha * next_log_prob, self.gamma)
+            next_q = self.target_critic(next_state.critic, next_action)
+            target = self.values.target(batch, next_q, self.gamma, bonus=-alpha * next_log_prob)
 
         q = self.critic(state.critic, batch["actions"])
-        squared_error, errors = twin_loss(q, target, batch.get("weights"))
-        critic_loss = 0.5 * squared_error
+        twin_losses, errors = self.values.loss(q, target, batch.get("weights"))
+        critic_loss = 0.5 * twin_losses
         self.critic_optimizer.minimize(critic_loss, self.lr)
-        metrics = {"critic_loss": critic_loss.detach(), "q": q.detach().mean(), "errors": errors}
+        metrics = self.critic_metrics(critic_loss, q, errors)
 
         if train_actor:
             action, log_prob = squashed_gaussian(self.actor(state.actor), noise)
-            actor_loss = (alpha * log_prob - self.critic(state.critic, action).amin(0)).mean()
-            self.actor_optimizer.minimize(actor_loss, self.lr)
+            value = self.values.joint_q(self.critic(state.critic, action))
+            actor_loss = (alpha * log_prob - value).mean()
+            self.actor_optimizer.minimize(actor_loss, self.actor_lr)
             entropy = -log_prob.detach().mean()
             self.temperature.tune(entropy, self.lr)
             metrics |= {"actor_loss": actor_loss.detach(), "entropy": entropy, "ent_coef": alpha}

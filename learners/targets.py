@@ -24,15 +24,31 @@ def bootstrap_mask(dones: Any, truncated: Any) -> Any:
 
 
 def td_target(batch: Batch, next_value: Tensor, gamma: Tensor | float) -> Tensor:
-    """r + gamma * mask * V(s'), all [batch]. An n-step batch brings its own discounts."""
+    """r + gamma * mask * V(s'), all [batch]. An n-step batch brings its own discounts.
+
+    A distribution's next values, and so its targets, are [atoms, batch].
+    """
     rewards = batch["rewards"]
     mask = bootstrap_mask(batch["dones"], batch["truncated"])
-    if not rewards.shape == mask.shape == next_value.shape:
+    if not rewards.shape == mask.shape == next_value.shape[-1:]:
         raise ValueError(
             f"rewards {tuple(rewards.shape)}, dones {tuple(mask.shape)} and next values "
             f"{tuple(next_value.shape)} must all have the shape [batch]"
         )
     return rewards + batch.get("discounts", gamma) * mask * next_value
+
+
+def projected(returns: Tensor, probs: Tensor, atoms: Tensor) -> Tensor:
+    """Share each return's probability between its two nearest atoms (Bellemare et al. 2017).
+
+    returns, probs and the result are [batch, atoms]. Returns beyond the atoms go to the outermost.
+    """
+    last = len(atoms) - 1
+    position = ((returns - atoms[0]) / (atoms[-1] - atoms[0]) * last).clamp(0, last)
+    below = position.long().clamp(0, last - 1)  # a NaN must reach the loss, not an index
+    upper = probs * (position - below)
+    shares = probs.new_zeros(probs.shape).scatter_add(1, below, probs - upper)
+    return shares.scatter_add(1, below + 1, upper)
 
 
 def twin_loss(q: Tensor, target: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,6 @@ from learners.actor_critic import ActorCritic, frozen_copy
 from learners.distributions import smoothed
 from learners.interface import Batch, Metrics
 from learners.optim import follow
-from learners.targets import td_target, twin_loss
 
 
 class TD3(ActorCritic):
@@ -23,18 +22,18 @@ class TD3(ActorCritic):
         with torch.no_grad():
             next_action = self.target_actor(next_state.actor).tanh()
             next_action = smoothed(next_action, noise, self.target_noise, self.target_noise_clip)
-            next_q = self.target_critic(next_state.critic, next_action).amin(0)
-            target = td_target(batch, next_q, self.gamma)
+            next_q = self.target_critic(next_state.critic, next_action)
+            target = self.values.target(batch, next_q, self.gamma)
 
         q = self.critic(state.critic, batch["actions"])
-        critic_loss, errors = twin_loss(q, target, batch.get("weights"))
+        critic_loss, errors = self.values.loss(q, target, batch.get("weights"))
         self.critic_optimizer.minimize(critic_loss, self.lr)
-        metrics = {"critic_loss": critic_loss.detach(), "q": q.detach().mean(), "errors": errors}
+        metrics = self.critic_metrics(critic_loss, q, errors)
 
         if train_actor:
             action = self.actor(state.actor).tanh()
-            actor_loss = -self.critic(state.critic, action, member=0).mean()
-            self.actor_optimizer.minimize(actor_loss, self.lr)
+            actor_loss = -self.values.q(self.critic(state.critic, action, member=0)).mean()
+            self.actor_optimizer.minimize(actor_loss, self.actor_lr)
             metrics["actor_loss"] = actor_loss.detach()
 
             follow(self.target_critic, self.critic, self.tau)

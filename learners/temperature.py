@@ -18,7 +18,11 @@ class Temperature(nn.Module):
         self.tuned = settings.alpha is None
         self.log_alpha = nn.Parameter(torch.tensor(math.log(settings.initial_alpha)))
         self.optimizer = Adam([self.log_alpha])
-        entropy = default_entropy if settings.target_entropy is None else settings.target_entropy
+        entropy = (
+            default_entropy * settings.target_entropy_scale
+            if settings.target_entropy is None
+            else settings.target_entropy
+        )
         for name, value in (("target_entropy", entropy), ("fixed_alpha", settings.alpha or 0.0)):
             self.register_buffer(name, torch.tensor(float(value)), persistent=False)
 

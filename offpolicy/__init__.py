@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from collectors.rollout import RolloutBuffer
     from collectors.shmem.vector_env import ShmemVectorEnv
     from learners.targets import bootstrap_mask
+    from offpolicy.deploy.policy import load_policy
     from offpolicy.errors import ConfigError, TrainingError
-    from offpolicy.policy import load_policy
     from offpolicy.replay.buffer import ReplayBuffer
     from offpolicy.replay.rollout_ring import RolloutRingBuffer
     from offpolicy.training.api import train
@@ -36,7 +36,7 @@ _MODULES = {
     "ShmemVectorEnv": "collectors.shmem.vector_env",
     "TrainingError": "offpolicy.errors",
     "bootstrap_mask": "learners.targets",
-    "load_policy": "offpolicy.policy",
+    "load_policy": "offpolicy.deploy.policy",
     "train": "offpolicy.training.api",
 }
 

@@ -1,8 +1,5 @@
 """The ways in which a run can go wrong."""
 
-from importlib import import_module
-from types import ModuleType
-
 
 class ConfigError(ValueError):
     """Bad input, found before training starts. Commands exit with status 2."""
@@ -21,14 +18,3 @@ class TrainingError(RuntimeError):
 
 class CallbackError(Exception):
     """Carries the exception of a user's `on_metrics` past the run's own error handling."""
-
-
-def install_command(extra: str) -> str:
-    return f"pip install '.[{extra}]' (in a clone of offpolicy)"
-
-
-def import_extra(module: str, extra: str) -> ModuleType:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise ConfigError(f"this needs {module} ({error}): {install_command(extra)}") from None

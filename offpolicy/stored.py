@@ -15,12 +15,7 @@ from typing import Any
 import torch
 
 from collectors.spaces import Spaces
-from learners.actor_critic import ActorCritic
-from learners.discrete_sac import DiscreteSAC
-from learners.interface import Settings
-from learners.policy import Policy
-from learners.sac import SAC
-from learners.td3 import TD3
+from offpolicy.algorithms import Learner
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError
 
@@ -32,16 +27,7 @@ class DamagedFileError(ConfigError):
     pass
 
 
-def learner_class(name: str, spaces: Spaces) -> type[ActorCritic]:
-    if name == "td3" and spaces.discrete:
-        raise ConfigError(
-            "algo.name is td3, which needs continuous actions, but the action space is Discrete. "
-            "Use algo.name=sac"
-        )
-    return TD3 if name == "td3" else DiscreteSAC if spaces.discrete else SAC
-
-
-def encode(name: str, learner: ActorCritic, spaces: Spaces, /, **more: Any) -> bytes:
+def encode(name: str, learner: Learner, spaces: Spaces, /, **more: Any) -> bytes:
     """Enough to act, plus whatever else is given."""
     content = {"format": FORMAT, "version": FORMAT_VERSION, "algo": name}
     content |= {"spaces": spaces.to_plain(), "settings": asdict(learner.settings)}
@@ -70,15 +56,6 @@ def read(path: Path) -> dict[str, Any]:
             f"reads ({FORMAT_VERSION}). Upgrade offpolicy"
         )
     return content
-
-
-def policy_of(content: dict[str, Any]) -> tuple[Policy, Spaces]:
-    spaces = Spaces.from_plain(content["spaces"])
-    head = learner_class(content["algo"], spaces).head
-    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random stream alone
-        policy = Policy(spaces, Settings(**content["settings"]), head)
-    policy.load_state_dict(content["policy"])
-    return policy, spaces
 
 
 def checkpoint_folders(run_dir: Path) -> list[Path]:

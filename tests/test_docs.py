@@ -39,6 +39,6 @@ def test_the_config_reference_has_every_key_with_its_default_and_every_preset():
 def test_links_lead_somewhere(name):
     page = PAGES[name]
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / target if target else page).read_text()
+        text = (page.parent / target if target else page).read_text(errors="replace")
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]

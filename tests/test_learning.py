@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from benchmarks.learning import SMALL_GPU
 from offpolicy import train
 from tests.helpers import CUDA, ROOT, records
 
@@ -19,6 +20,12 @@ def test_pendulum_is_learnt_with_a_collector_process(algo, device):
     # A policy that has learnt nothing gets about -1,200.
     settings = ("train.stop_return=-300", "eval.every=1000", "eval.episodes=10", "compile=false")
     assert train(algo, "pendulum", f"device={device}", *settings).reason == "stop_return"
+
+
+@pytest.mark.parametrize("algo", ["sac", "td3"])
+def test_the_gpu_recipe_scaled_down_learns_pendulum(algo):
+    limits = ("train.stop_return=-300", "eval.every=2000", "eval.episodes=10", "compile=false")
+    assert train(algo, *SMALL_GPU.split(), *limits).reason == "stop_return"
 
 
 def test_a_task_that_needs_pixels_is_learnt():

@@ -59,7 +59,7 @@ def limit(algo, obs_dim, action_dim, hidden, batch, bf16=False):
     from benchmarks.jobs.timing import microseconds
     from collectors.spaces import Part, Spaces
     from learners.interface import Settings
-    from offpolicy.stored import learner_class
+    from offpolicy.algorithms import learner_class
 
     parts, ones = (Part((), "vector", (obs_dim,), "float32"),), (1.0,) * action_dim
     spaces = Spaces(parts, (), False, (action_dim,), "float32", ones, ones)

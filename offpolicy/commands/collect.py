@@ -1,19 +1,18 @@
 """record a run's policy as a saved buffer"""
 
 import argparse
-import os
 from pathlib import Path
 
-from offpolicy.commands import playing
+from offpolicy.commands import options, playing
 from offpolicy.console import say
-from offpolicy.errors import ConfigError, TrainingError
+from offpolicy.errors import TrainingError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    playing.add_run(parser)
+    options.add_run(parser)
     parser.add_argument("out", metavar="OUT", type=Path, help="the file to write, such as rows.npz")
-    playing.add_overrides(parser)
-    parser.add_argument("--steps", type=playing.count, required=True, metavar="N", help="how many")
+    options.add_overrides(parser)
+    parser.add_argument("--steps", type=options.count, required=True, metavar="N", help="how many")
     parser.add_argument(
         "--actions",
         choices=("exploring", "deterministic", "random"),
@@ -25,11 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from offpolicy.training.recording import record
 
-    out = arguments.out.expanduser()
-    if out.exists():
-        raise ConfigError(f"{out} exists; choose another name, or remove it")
-    if not os.access(out.parent, os.W_OK):
-        raise ConfigError(f"{out.parent} is not a folder that can be written to")
+    out = options.output_file(arguments.out)
     with playing.policy_in_env(arguments, None) as (config, policy, envs):
         buffer = record(config, policy, envs, arguments.steps, arguments.actions)
     try:

@@ -2,18 +2,9 @@
 
 import argparse
 from collections.abc import Iterator
-from importlib.util import find_spec
 from typing import Any
 
-from offpolicy.errors import install_command
-
-EXTRAS = {
-    "mujoco": ["mujoco"],
-    "box2d": ["Box2D"],
-    "dm-control": ["shimmy", "dm_control"],
-    "robotics": ["gymnasium_robotics"],
-    "minari": ["minari", "h5py"],
-}
+from offpolicy.extras import EXTRAS, install_command, missing_modules
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,9 +44,9 @@ def _findings(devices: list[Any]) -> Iterator[tuple[str, str]]:
         yield f"device {device}", f"{name}, {'with' if has_bf16(device) else 'without'} bf16"
     yield "compiler", compiler() or "none; with g++, updates on the CPU are much faster"
     yield "compile cache", str(cache_root())
-    for extra, modules in EXTRAS.items():
-        present = all(map(find_spec, modules))
-        yield f"extra {extra}", "installed" if present else f"missing: {install_command(extra)}"
+    for extra in EXTRAS:
+        finding = f"missing: {install_command(extra)}" if missing_modules(extra) else "installed"
+        yield f"extra {extra}", finding
 
 
 def _check_backends(device: Any) -> Iterator[tuple[str, str]]:

@@ -2,26 +2,44 @@
 
 import argparse
 import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from offpolicy.commands import playing
+from offpolicy.commands import options, playing
+from offpolicy.console import say
+from offpolicy.errors import TrainingError
+from offpolicy.extras import require_extra
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    playing.add_run(parser)
-    playing.add_overrides(parser)
-    parser.add_argument("--episodes", type=playing.count, default=0, metavar="N", help="how many")
+    options.add_run(parser)
+    options.add_overrides(parser)
+    parser.add_argument("--episodes", type=options.count, default=0, metavar="N", help="how many")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--video",
+        type=Path,
+        metavar="FILE",
+        help="film the first episode, or all of --episodes, into a .gif or .mp4 file",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if video := arguments.video and options.output_file(arguments.video, ".gif", ".mp4"):
+        require_extra("video")
+
     from collectors.evaluation import EvaluationPlan, evaluate
-    from offpolicy.training.collection import COMMAND_SEED, blaming, seed_for
+    from offpolicy.training.failures import blaming
     from offpolicy.training.monitor import evaluation_values
+    from offpolicy.training.seeds import COMMAND_SEED, seed_for
 
     with playing.policy_in_env(arguments, arguments.episodes) as (config, policy, envs):
         # Other episodes than those that chose the best policy.
         seed = seed_for(config.seed, COMMAND_SEED)
         plan = EvaluationPlan(config.eval.episodes, config.eval.max_steps, seed)
+        if video:
+            _film(video, config, policy, replace(plan, episodes=arguments.episodes or 1))
         with blaming("evaluation"):
             values = evaluation_values(evaluate(envs, policy, plan, lambda: False))
     result = {
@@ -38,3 +56,16 @@ def run(arguments: argparse.Namespace) -> int:
         line += ", success {success_rate:.0%}"
     print(json.dumps(result) if arguments.json else line.format(**result))
     return 0
+
+
+def _film(path: Path, config: Any, policy: Any, plan: Any) -> None:
+    from offpolicy import video
+    from offpolicy.training.env_job import EnvJob
+    from offpolicy.training.filming import Film
+
+    job = EnvJob.of(config).for_evaluation(config)
+    try:
+        video.write(path, Film(job, policy, plan, video.MOST_FPS[path.suffix.lower()]).frames())
+    except OSError as error:
+        raise TrainingError(f"the video was not written: {error}") from error
+    say(f"wrote {path}")

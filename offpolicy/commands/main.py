@@ -7,7 +7,17 @@ import sys
 from collections.abc import Sequence
 
 import offpolicy
-from offpolicy.commands import collect, config, doctor, evaluate, resume, train
+from offpolicy.commands import (
+    collect,
+    config,
+    doctor,
+    evaluate,
+    export,
+    report,
+    resume,
+    sweep,
+    train,
+)
 from offpolicy.console import say
 from offpolicy.errors import ConfigError, TrainingError
 
@@ -15,7 +25,10 @@ COMMANDS = {
     "train": train,
     "resume": resume,
     "eval": evaluate,
+    "export": export,
     "collect": collect,
+    "sweep": sweep,
+    "report": report,
     "config": config,
     "doctor": doctor,
 }

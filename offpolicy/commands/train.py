@@ -18,12 +18,15 @@ def run(arguments: argparse.Namespace) -> int:
     return train_from(lambda: arguments.sources)
 
 
-def train_from(sources: Callable[[], Sequence[Any]]) -> int:
-    stop = StopRequest()
+def train_from(sources: Callable[[], Sequence[Any]], stop: StopRequest | None = None) -> int:
+    stop = stop or StopRequest()
     stop.catch_signals()  # before the slow imports, and until the process ends
     from offpolicy.training.api import train_until
 
     summary = train_until(stop, sources())
     print(summary.run_dir)
-    reason = summary.reason or ""
+    return exit_status(summary.reason)
+
+
+def exit_status(reason: str | None) -> int:
     return 128 + signal.Signals[reason] if reason in ("SIGINT", "SIGTERM") else 0

@@ -3,7 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from offpolicy.config.algorithms import BUILT_IN, users_learner
+from offpolicy.config.hints import did_you_mean
 from offpolicy.config.schema import Config
+from offpolicy.errors import ConfigError
 
 
 def problems(config: Config) -> Iterator[tuple[str, str]]:
@@ -11,6 +14,10 @@ def problems(config: Config) -> Iterator[tuple[str, str]]:
     env, replay, train = config.env, config.replay, config.train
     if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]{1,3})?", config.device):
         yield "device", f"device is {config.device!r}, but must be auto, cpu, cuda, cuda:N or mps"
+    yield from _algorithm_problems(config)
+    yield from _backend_problems(config)
+    if config.eval.video and not config.eval.episodes:
+        yield "eval.video", "eval.video films evaluations, so eval.episodes must be above 0"
     if config.resume and config.run_dir is None:
         yield "resume", "resume=true needs a run_dir, so that a repeated command finds its run"
     if replay.capacity < train.learning_starts:
@@ -61,6 +68,7 @@ def problems(config: Config) -> Iterator[tuple[str, str]]:
             "collectors.count above 1": config.collectors.count > 1,
             "collectors.restarts": config.collectors.restarts > 0,
             "eval.env_kwargs": bool(config.eval.env_kwargs),
+            "eval.video": config.eval.video,
             "replay.hindsight": replay.hindsight > 0,
         }
         for name in filter(conflicts.get, conflicts):
@@ -68,6 +76,50 @@ def problems(config: Config) -> Iterator[tuple[str, str]]:
                 "env.single_instance",
                 (f"env.single_instance=true builds one env, and {name} needs another; drop one"),
             )
+
+
+def _algorithm_problems(config: Config) -> Iterator[tuple[str, str]]:
+    name = config.algo.name
+    if name not in BUILT_IN and not re.fullmatch(r"[\w.]+:\w+", name):
+        wanted = (
+            f"sac, td3, or module:Class for a learner of your own{did_you_mean(name, BUILT_IN)}"
+        )
+        yield "algo.name", f"algo.name is {name!r}, but must be {wanted}"
+    if config.algo.damp_sparse_obs and not config.algo.normalize_obs:
+        remedy = "set algo.normalize_obs=true, or algo.damp_sparse_obs=false"
+        yield "algo.damp_sparse_obs", f"algo.damp_sparse_obs is part of normalising; {remedy}"
+    if name in BUILT_IN and config.algo.kwargs:
+        yield "algo.kwargs", f"algo.kwargs is for a learner of your own; {name} takes none"
+
+
+def _backend_problems(config: Config) -> Iterator[tuple[str, str]]:
+    collectors = config.collectors
+    if collectors.backend != "ray":
+        if collectors.address:
+            yield "collectors.address", "collectors.address needs collectors.backend=ray"
+        return
+    if not re.fullmatch(r"auto|[^/\s]+:[0-9]{1,5}", collectors.address or "auto"):
+        wanted = "the head node's HOST:PORT, or auto for the cluster that this machine is in"
+        yield "collectors.address", f"collectors.address is {collectors.address!r}; give {wanted}"
+    if not collectors.count:
+        yield "collectors.count", "collectors.backend=ray needs a collectors.count of at least 1"
+    if collectors.cpus > 1 and collectors.cpus % 1:
+        yield "collectors.cpus", "collectors.cpus must be a fraction of one CPU, or a whole number"
+    if config.env.single_instance:
+        yield (
+            "env.single_instance",
+            "env.single_instance=true never waits inside an episode, which a Ray actor does "
+            "between chunks; use collectors.backend=process",
+        )
+
+
+def learner_problems(config: Config) -> Iterator[tuple[str, str]]:
+    """Imports the module of a user's learner."""
+    if config.algo.name not in BUILT_IN and not any(_algorithm_problems(config)):
+        try:
+            users_learner(config.algo.name, config.algo.kwargs)
+        except ConfigError as error:
+            yield "algo.name", str(error)
 
 
 def env_problems(config: Config) -> Iterator[tuple[str, str]]:

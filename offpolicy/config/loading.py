@@ -6,21 +6,20 @@ from dataclasses import asdict
 from typing import Any
 
 from offpolicy.config import checks, documents
+from offpolicy.config.algorithms import BUILT_IN, PAPER_POLICY_DELAY
 from offpolicy.config.documents import MOST_DEPTH, Bare
 from offpolicy.config.schema import FREE_FORM, PATHS, Config, assign, value_of
-from offpolicy.config.sources import Assignment, Sources, is_override
+from offpolicy.config.sources import Assignment, Sources
 from offpolicy.config.values import convert, free_form
 from offpolicy.errors import ConfigError
 
-PAPER_POLICY_DELAY = {"sac": 1, "td3": 2}
 
-
-def load(sources: Sequence[Any], *, find_env: bool = False) -> Config:
+def load(sources: Sequence[Any], *, find_env: bool = False, in_sweep: bool = False) -> Config:
     """Later sources win, and overrides win over all others."""
-    read = Sources()
-    for source in sorted(sources, key=is_override):
-        read.add(source)
+    read = Sources(sources)
     config, problems = Config(), read.problems
+    if read.axes and not in_sweep:
+        problems.append(f"{read.axes[0].origin}this config has a sweep; run `offpolicy sweep`")
     origins = {assignment.key: assignment.origin for assignment in read.assignments}
     failed: set[str] = set()
     interpolated: dict[str, str] = {}
@@ -43,14 +42,18 @@ def load(sources: Sequence[Any], *, find_env: bool = False) -> Config:
         apply(Assignment(key, value, origins.get(key, "")))
 
     config.device = config.device.lower()
+    if config.algo.name.lower() in BUILT_IN:
+        config.algo.name = config.algo.name.lower()
     if config.algo.policy_delay == "auto":
-        config.algo.policy_delay = PAPER_POLICY_DELAY[config.algo.name]
+        config.algo.policy_delay = PAPER_POLICY_DELAY.get(config.algo.name, 1)
     for key in PATHS:
         if path := value_of(config, key):
             assign(config, key, os.path.expanduser(path))
     found = list(checks.problems(config))
     if find_env and not any(key == "env.wrappers" for key, _ in found):
         found += checks.env_problems(config)
+    if find_env:
+        found += checks.learner_problems(config)
     problems += [origins.get(key, "") + text for key, text in found if key not in failed]
     if problems:
         raise ConfigError(*dict.fromkeys(problems))

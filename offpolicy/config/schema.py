@@ -52,23 +52,34 @@ class EnvConfig:
 
 @dataclass
 class AlgoConfig:
-    name: Literal["sac", "td3"] = "sac"
+    name: str = "sac"
     gamma: float = share(0.99)
     tau: float = positive_share(0.005)
     lr: float = positive(3e-4)
+    actor_lr: float | None = positive(None)
+    anneal_lr: bool = False
     batch_size: int = at_least(1, default=256)
     hidden: list[int] = at_least(1, default=[256, 256])
+    actor_hidden: list[int] | None = at_least(1, default=None)
     n_step: int = at_least(1, default=1)
     normalize_obs: bool = False
+    damp_sparse_obs: bool = False
+    normalize_rewards: bool = False
+    layer_norm: bool = False
+    pessimism: float = share(1.0)
+    atoms: int | None = at_least(2, default=None)
+    value_limit: float = positive(25.0)
     policy_delay: int | Auto = at_least(1, default="auto")
     alpha: float | Auto = at_least(0, default="auto")
     initial_alpha: float = positive(1.0)
     target_entropy: float | Auto = "auto"
+    target_entropy_scale: float = 1.0
     exploration_noise: float = at_least(0, default=0.1)
     target_noise: float = at_least(0, default=0.2)
     target_noise_clip: float = at_least(0, default=0.5)
     noise_hold: float = at_least(1, default=1.0)
     image_shift: int = at_least(0, default=4)
+    kwargs: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -86,6 +97,9 @@ class ReplayConfig:
 @dataclass
 class CollectorsConfig:
     count: int = at_least(0, default=1)
+    backend: Literal["process", "ray"] = "process"
+    address: str | None = None
+    cpus: float = at_least(0, default=1.0)
     max_lead: int | Auto | None = at_least(0, default="auto")
     restarts: int = at_least(0, default=0)
     timeout: float | None = positive(300.0)
@@ -106,6 +120,7 @@ class EvalConfig:
     episodes: int = at_least(0, default=10)
     max_steps: int = at_least(1, default=10_000)
     env_kwargs: dict[str, Any] = field(default_factory=dict)
+    video: bool = False
 
 
 @dataclass
@@ -152,7 +167,7 @@ def _settings(kind: Any, prefix: str = "") -> Iterator[tuple[str, Field[Any]]]:
 
 SETTINGS = dict(_settings(Config))
 SECTIONS = [member.name for member in fields(Config) if is_dataclass(member.type)]
-FREE_FORM = ("env.kwargs", "eval.env_kwargs")
+FREE_FORM = ("env.kwargs", "algo.kwargs", "eval.env_kwargs")
 PATHS = ("run_dir", "init_from", "replay.path", "replay.prefill")
 
 

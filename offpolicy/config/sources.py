@@ -1,7 +1,7 @@
 """Reads presets, files, mappings and overrides into one list of assignments, in order."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,18 +31,30 @@ def presets() -> dict[str, Path]:
 
 
 def is_override(source: Any) -> bool:
+    if isinstance(source, Assignment):
+        return True
     return isinstance(source, str) and "=" in source and not os.path.isfile(source)
 
 
+def is_preset_axis(key: str) -> bool:
+    """`preset`, or `preset.task` and the like where a file needs several."""
+    return key.partition(".")[0] == "preset"
+
+
 class Sources:
-    def __init__(self) -> None:
+    def __init__(self, sources: Sequence[Any]) -> None:
         self.assignments: list[Assignment] = []
+        self.axes: list[Assignment] = []  # the entries of `sweep:` sections
         self.problems: list[str] = []
         self._files_read = 0
+        for source in sorted(sources, key=is_override):
+            self.add(source)
 
     def add(self, source: Any) -> None:
         try:
-            if is_override(source):
+            if isinstance(source, Assignment):
+                self._add_value(source.key, source.value, "", source.origin)
+            elif is_override(source):
                 self._add_override(source)
             elif isinstance(source, str | os.PathLike):
                 self._add_file(os.fspath(source), Path(), (), "")
@@ -94,8 +106,21 @@ class Sources:
                         raise
                     self.problems += error.problems
         for key, value in document.items():
-            if key != "extends":
+            if key == "sweep":
+                self._add_axes(value, "", file, _origin(document, key, file), base)
+            elif key != "extends":
                 self._add_value(str(key), value, file, _origin(document, key, file))
+
+    def _add_axes(self, axes: Any, prefix: str, file: str, origin: str, base: Path) -> None:
+        if isinstance(axes, Mapping):
+            for name, values in axes.items():
+                self._add_axes(values, f"{prefix}{name}.", file, _origin(axes, name, file), base)
+        elif prefix and isinstance(axes, list) and axes:
+            if is_preset_axis(prefix):
+                axes = [_find(str(name), base, origin) for name in axes]
+            self.axes.append(Assignment(prefix[:-1], axes, origin))
+        else:
+            self.problems.append(f"{origin}a sweep gives each key a list, such as `seed: [1, 2]`")
 
     def _add_value(self, key: str, value: Any, file: str, origin: str) -> None:
         if key in SETTINGS or key.startswith(tuple(f"{name}." for name in FREE_FORM)):

@@ -9,6 +9,7 @@ from learners.actor_critic import ActorCritic
 from learners.captured import CapturedStep
 from learners.compiled import CompiledStep
 from learners.interface import Batch
+from offpolicy.algorithms import Learner
 from offpolicy.config.schema import Config
 from offpolicy.console import say, warn
 
@@ -21,7 +22,7 @@ def repays_compiling(updates: int, flops: float) -> bool:
 
 
 class Acceleration:
-    def __init__(self, config: Config, learner: ActorCritic, repays: bool, threaded: bool) -> None:
+    def __init__(self, config: Config, learner: Learner, repays: bool, threaded: bool) -> None:
         self._learner = learner
         self._threaded = threaded
         self._demanded = config.compile is True
@@ -33,10 +34,12 @@ class Acceleration:
         self._building: CompiledStep | None = None
 
     def begin(self, example: Batch, give_up: Callable[[], bool]) -> None:
-        if self._learner.device.type == "cuda":
-            self._capture(example)
-        elif self._learner.device.type == "cpu" and self._may_use_cache:
-            compiled = CompiledStep(self._learner, example, self._threaded)
+        if not isinstance(learner := self._learner, ActorCritic):
+            return  # a user's update may draw and read values, so it runs as it is written
+        if learner.device.type == "cuda":
+            self._capture(learner, example)
+        elif learner.device.type == "cpu" and self._may_use_cache:
+            compiled = CompiledStep(learner, example, self._threaded)
             if compiled.load():
                 self._learner.fast_step = compiled
             elif self._wanted:
@@ -60,10 +63,10 @@ class Acceleration:
         if self._building is not None:
             self._building.stop_building()
 
-    def _capture(self, example: Batch) -> None:
+    def _capture(self, learner: ActorCritic, example: Batch) -> None:
         for fuse in [True, False] if self._wanted else [False]:
             try:
-                self._learner.fast_step = CapturedStep(self._learner, example, fuse)
+                learner.fast_step = CapturedStep(learner, example, fuse)
                 return
             except torch.OutOfMemoryError:
                 raise

@@ -1,7 +1,6 @@
 """`train`: from sources to a summary. Torch is imported only once the collectors are starting."""
 
 import contextlib
-import copy
 import gc
 import os
 import shlex
@@ -11,13 +10,15 @@ from typing import Any
 
 from collectors.errors import UnusableEnvError
 from offpolicy.config.loading import load, to_yaml
-from offpolicy.config.schema import PATHS, Config, assign, value_of
+from offpolicy.config.schema import Config
 from offpolicy.console import say
 from offpolicy.errors import CallbackError, ConfigError, TrainingError
 from offpolicy.training import resuming
-from offpolicy.training.collection import Collection, InlineCollection
+from offpolicy.training.cluster.collection import RayCollection
+from offpolicy.training.collection import Collection
 from offpolicy.training.env_job import EnvJob
 from offpolicy.training.folder import RunFolder, Summary
+from offpolicy.training.inline import InlineCollection
 from offpolicy.training.pool import ProcessCollection
 from offpolicy.training.signals import StopRequest
 
@@ -81,11 +82,7 @@ def _run(
 ) -> Summary:
     if folder.is_new:  # from now on, however early it is stopped, the run can be resumed
         folder.write_config(_stored_form(config))
-    collection: Collection
-    if config.collectors.count:
-        collection = ProcessCollection(job, config, stop)
-    else:
-        collection = InlineCollection(job, config.seed, stop)
+    collection = _collection(config, job, stop)
     with contextlib.ExitStack() as stack:
         stack.push(lambda kind, *_: collection.close(patient=kind is not KeyboardInterrupt))
         import torch
@@ -106,6 +103,14 @@ def _run(
         return run_to_end(run)
 
 
+def _collection(config: Config, job: EnvJob, stop: StopRequest) -> Collection:
+    if config.collectors.backend == "ray":
+        return RayCollection(job, config, stop)
+    if config.collectors.count:
+        return ProcessCollection(job, config, stop)
+    return InlineCollection(job, config.seed, stop)
+
+
 def _mark_interrupted(run_dir: Path, reason: str | None) -> Summary:
     summary = Summary.read(run_dir) or Summary(run_dir)
     summary.status, summary.reason = "interrupted", reason
@@ -115,11 +120,8 @@ def _mark_interrupted(run_dir: Path, reason: str | None) -> Summary:
 
 def _stored_form(config: Config) -> str:
     """What `train` accepts as it is, from any working directory."""
-    config = copy.deepcopy(config)
+    config = resuming.with_absolute_paths(config)
     config.resume = False
-    for key in PATHS:
-        if (path := value_of(config, key)) and not path.startswith("minari:"):
-            assign(config, key, os.path.abspath(path))
     return to_yaml(config, leave_out=["run_dir"])
 
 

@@ -11,23 +11,26 @@ from collectors.collector import CollectorOptions
 from collectors.describe import stand_in_warning
 from collectors.envs import Envs
 from collectors.spaces import Spaces
-from learners.actor_critic import ActorCritic
-from learners.policy import acting_copy
-from offpolicy import stored
+from learners.policy import acting_copy, loaded_copy
+from offpolicy.algorithms import Learner
+from offpolicy.config.identity import learning_settings
 from offpolicy.config.schema import Config
 from offpolicy.console import say, warn
 from offpolicy.errors import ConfigError
-from offpolicy.replay.hindsight import RewardFunction, goal_fields
+from offpolicy.replay.hindsight import RewardFunction
 from offpolicy.shared.pacer import Pacer, Schedule
 from offpolicy.tracing import Tracer
 from offpolicy.training import hardware, pacing, resources, start
 from offpolicy.training.acceleration import Acceleration, repays_compiling
 from offpolicy.training.checkpoints import Checkpoints
-from offpolicy.training.collection import Collection, Watch, blaming
+from offpolicy.training.clips import Clips, require_filmable
+from offpolicy.training.collection import Collection, Watch
 from offpolicy.training.cores import CoreBudget
 from offpolicy.training.env_job import EnvJob
-from offpolicy.training.evaluator import Evaluator, require_fit
+from offpolicy.training.evaluator import Evaluator
+from offpolicy.training.failures import blaming
 from offpolicy.training.feed import Feed
+from offpolicy.training.fit import check_config_fits, check_env_fits
 from offpolicy.training.folder import TRACE
 from offpolicy.training.logs import Logs
 from offpolicy.training.milestones import Milestones, OnMetrics
@@ -56,7 +59,9 @@ class Assembly:
 
     def build(self, ready: Ready, device: torch.device, on_metrics: OnMetrics | None) -> Run:
         config, spaces = self.config, ready.spaces
-        self._check(ready)
+        check_config_fits(config, ready)
+        if message := stand_in_warning(spaces, self.job.options):
+            warn(message)
         self.stack.enter_context(hardware.tuned_process(device))
         flops = hardware.update_flops(config.algo, spaces)
         cores = CoreBudget(config, flops if device.type == "cpu" else 0)
@@ -69,19 +74,20 @@ class Assembly:
         play: Any = self.collection.evaluate
         if eval_envs is not None:
             play = Evaluator(eval_envs, acting_copy(learner.policy()), state.updater.board, watch)
+        clips = self._clips(state, watch) if config.eval.video else None
         logs = self.stack.enter_context(closing(Logs(self.run_dir, state.step)))
+        logs.write_settings(learning_settings(config) | {"seed": config.seed}, str(self.run_dir))
         progress = self.stack.enter_context(closing(Progress(config.train.total_steps)))
-        milestones = Milestones(state, logs, progress, play, on_metrics, ready.num_envs)
+        milestones = Milestones(state, logs, progress, play, clips, on_metrics, ready.num_envs)
         lead = pacing.lead_for(config, ready.num_envs)
         run = Run(state, self.collection, milestones, cores, watch, lead)
         self._start_collectors(run, ready.num_envs)
         precision = "bf16" if bf16 else "fp32"
-        say(f"{config.algo.name.upper()} on {device} in {precision}, writing to {self.run_dir}")
+        name = config.algo.name.rpartition(":")[2].upper()
+        say(f"{name} on {device} in {precision}, writing to {self.run_dir}")
         return run
 
-    def _state(
-        self, learner: ActorCritic, spaces: Spaces, flops: float, threaded: bool
-    ) -> RunState:
+    def _state(self, learner: Learner, spaces: Spaces, flops: float, threaded: bool) -> RunState:
         config, total = self.config, self.config.train.total_steps
         compute_reward = self._reward_function()
         replay, counters, with_replay = self._restore(learner, spaces)
@@ -115,23 +121,6 @@ class Assembly:
             state.restore(counters, with_replay)
         return state
 
-    def _check(self, ready: Ready) -> None:
-        config, spaces = self.config, ready.spaces
-        stored.learner_class(config.algo.name, spaces)
-        layout = start.layout_for(spaces)
-        if ready.num_envs > config.replay.capacity:
-            raise ConfigError(f"replay.capacity is below the env's num_envs ({ready.num_envs})")
-        if ready.num_envs > 1 and config.env.single_instance:
-            raise ConfigError(f"env.single_instance needs one env, not a batch of {ready.num_envs}")
-        if config.replay.hindsight:
-            try:
-                goal_fields(layout)
-            except ValueError as error:
-                raise ConfigError(f"replay.hindsight is set, but {error}") from None
-        resources.check_memory(config, layout.row_bytes, start.parameter_count(config, spaces))
-        if message := stand_in_warning(spaces, self.job.options):
-            warn(message)
-
     def _evaluation_envs(self, spaces: Spaces) -> Envs | None:
         """Built now, so that a mistake in eval.env_kwargs shows before training."""
         if self.config.env.single_instance or not self.config.eval.episodes:
@@ -139,8 +128,14 @@ class Assembly:
         with blaming("evaluation"):
             envs = self.job.for_evaluation(self.config).build()
         self.stack.callback(envs.close)
-        require_fit(envs, spaces)
+        check_env_fits(envs.spaces, spaces)
         return envs
+
+    def _clips(self, state: RunState, watch: Watch) -> Clips:
+        job = self.job.for_evaluation(self.config)
+        policy = loaded_copy(state.updater.learner.policy())
+        require_filmable(job, policy)
+        return Clips(job, policy, state.updater.board, watch)
 
     def _reward_function(self) -> RewardFunction | None:
         if not self.config.replay.hindsight:
@@ -158,7 +153,7 @@ class Assembly:
             ) from None
 
     def _restore(
-        self, learner: ActorCritic, spaces: Spaces
+        self, learner: Learner, spaces: Spaces
     ) -> tuple[start.Replay, dict[str, Any], bool]:
         """The replay, the stored counters if there are any, and whether the replay was stored."""
         config = self.config

@@ -6,20 +6,8 @@ from typing import Any
 from collectors.collector import Policy
 from collectors.envs import Envs, Episode
 from collectors.evaluation import EvaluationPlan, evaluate
-from collectors.spaces import Spaces
-from offpolicy.errors import ConfigError
 from offpolicy.shared.weights import WeightsBoard
-from offpolicy.training.collection import blaming
-
-
-def require_fit(envs: Envs, spaces: Spaces) -> None:
-    """An env can be played if it gives the actor's observations and takes its actions."""
-    given = envs.spaces
-    if (given.actor, given.low, given.high) != (spaces.actor, spaces.low, spaces.high):
-        raise ConfigError(
-            f"the policy has {spaces}, but the env that should run it has {given}. Check env.id, "
-            "env.kwargs and eval.env_kwargs"
-        )
+from offpolicy.training.failures import blaming
 
 
 class Evaluator:

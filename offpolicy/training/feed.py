@@ -32,7 +32,7 @@ class Feed:
     ) -> None:
         self._config, self._ring, self._streams = config, ring, streams
         self._compute_reward = compute_reward
-        self.sampler = sampler
+        self.sampler, self.batch_size = sampler, config.algo.batch_size
         self.backend: str = config.replay.transfer
         if self.backend == "auto":
             self.backend = automatic_backend(ring.rows.nbytes, streams.device)

@@ -127,8 +127,11 @@ def _missing_folders(path: Path) -> list[Path]:
 
 
 def _new_folder(config: Config) -> Path:
-    env = re.sub(r"[^\w.-]+", "-", (config.env.id or "custom").rpartition(":")[2])
-    stem = f"{env}__{config.algo.name}__{config.seed}__{time.strftime('%Y%m%d-%H%M%S')}"
+    env, algo = (
+        re.sub(r"[^\w.-]+", "-", name.rpartition(":")[2])
+        for name in (config.env.id or "custom", config.algo.name)
+    )
+    stem = f"{env}__{algo}__{config.seed}__{time.strftime('%Y%m%d-%H%M%S')}"
     Path("runs").mkdir(exist_ok=True)
     for number in itertools.count(1):
         path = Path("runs", stem if number == 1 else f"{stem}-{number}")

@@ -3,14 +3,18 @@
 import contextlib
 import json
 import os
+import struct
 import time
 from pathlib import Path
+from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from offpolicy.atomic import atomic_write
+from offpolicy.config.identity import as_text
 from offpolicy.console import warn
 from offpolicy.training.folder import METRICS
 
@@ -47,6 +51,23 @@ class Logs:
             if not self._failing:
                 warn(f"metrics cannot be written ({error}); training goes on")
             self._failing = True
+
+    def write_settings(self, settings: dict[str, Any], run_name: str) -> None:
+        """A row of the hyperparameter table. TensorBoard joins this folder's scalars to it."""
+        row = {
+            key: value if isinstance(value, int | float) else as_text(value)
+            for key, value in settings.items()
+        }
+        with contextlib.suppress(OSError):  # the next record warns of a full disk
+            self._event(summary=hparams_pb(row, trial_id=run_name))
+
+    def write_clip(self, step: int, gif: bytes) -> None:
+        """As an image, because TensorBoard plays an animated one."""
+        width, height = struct.unpack_from("<HH", gif, 6)
+        image = Summary.Image(width=width, height=height, colorspace=3, encoded_image_string=gif)
+        with contextlib.suppress(OSError):
+            clip = Summary.Value(tag="eval/video", image=image)
+            self._event(step=step, summary=Summary(value=[clip]))
 
     def close(self) -> None:
         self._lines.close()

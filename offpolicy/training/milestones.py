@@ -9,10 +9,10 @@ from collectors.evaluation import EvaluationPlan
 from offpolicy.console import warn
 from offpolicy.errors import CallbackError
 from offpolicy.training.checkpoints import not_saved
-from offpolicy.training.collection import EVALUATION_SEED, seed_for
 from offpolicy.training.logs import Logs
 from offpolicy.training.monitor import evaluation_values
 from offpolicy.training.progress import Progress
+from offpolicy.training.seeds import EVALUATION_SEED, seed_for
 from offpolicy.training.state import RunState
 
 OnMetrics = Callable[[dict[str, float]], object]
@@ -24,12 +24,14 @@ class Milestones:
     logs: Logs
     progress: Progress
     play: Callable[[EvaluationPlan], list[Episode]]
+    film: Callable[[EvaluationPlan], bytes] | None
     on_metrics: OnMetrics | None
     least_interval: int  # the steps of one vector step, within which nothing can happen twice
     _before: tuple[float, ...] = field(init=False)
 
     def __post_init__(self) -> None:
         self.config, self.stop = self.state.config, self.state.stop
+        self._clip = b""
         self._first_step = self.state.step
         self._before = self._counters()
 
@@ -60,9 +62,10 @@ class Milestones:
         self.state.updater.readback.deliver()
         # The same episodes each time, so that chance in the starts does not pick the best policy.
         seed = seed_for(self.config.seed, EVALUATION_SEED)
-        episodes = self.play(EvaluationPlan(settings.episodes, settings.max_steps, seed))
-        if not episodes:
+        plan = EvaluationPlan(settings.episodes, settings.max_steps, seed)
+        if not (episodes := self.play(plan)):
             return {}
+        self._clip = self.film(plan) if self.film else b""
         scores = evaluation_values(episodes)
         self.state.note_evaluation(scores["eval/mean_reward"])
         goal = self.config.train.stop_return
@@ -76,6 +79,8 @@ class Milestones:
         state.step = step
         values = state.monitor.take() | self._pacing_values() | scores
         self.logs.write(step, state.seconds, values)
+        if scores and self._clip:
+            self.logs.write_clip(step, self._clip)
         self.progress.note(step, values)
         with contextlib.suppress(OSError):  # the logs have warned of a full disk
             state.summary().write(durable=False)

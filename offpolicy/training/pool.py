@@ -10,18 +10,21 @@ from typing import Any
 import psutil
 
 from collectors.envs import Episode
-from collectors.errors import NotFiniteError, UnusableEnvError
 from collectors.evaluation import EvaluationPlan
 from collectors.process import Child, Terminated, end_children
 from offpolicy.config.schema import Config
-from offpolicy.console import warn
 from offpolicy.errors import TrainingError
-from offpolicy.training.collection import COLLECTOR_SEED, NewsHandler, error_for, seed_for
+from offpolicy.training.collection import WAIT_SECONDS, NewsHandler
 from offpolicy.training.env_job import EnvJob
+from offpolicy.training.failures import (
+    LEAST_STARTUP_SECONDS,
+    SIGNAL_SECONDS,
+    Restarts,
+    error_for,
+    require_same_spaces,
+)
 from offpolicy.training.worker import Assignment, Failure, News, Ready, serve
 
-WAIT_SECONDS = 0.1
-LEAST_STARTUP_SECONDS = 20.0  # a short timeout is meant for steps, not for importing a simulator
 STOP_SECONDS = 2.0
 LONGEST_COUNTED_GAP = 1.0  # between two looks at a collector; more means that we were suspended
 
@@ -40,7 +43,7 @@ class ProcessCollection:
     def __init__(self, job: EnvJob, config: Config, give_up: Callable[[], bool]) -> None:
         self._job, self._config, self._give_up = job, config, give_up
         self._assignment: Assignment | None = None
-        self._restarts = 0
+        self._restarts = Restarts(config)
         self._evaluation: list[Episode] | None = None
         self._looked = time.monotonic()
         self._members: list[Member] = []
@@ -58,7 +61,7 @@ class ProcessCollection:
             return None
         self._ready = self._members[0].ready
         for member in self._members:
-            self._require_same_spaces(member)
+            require_same_spaces(member.number, member.ready, self._ready)
         return self._ready
 
     def start(self, assignment: Assignment, on_news: NewsHandler) -> None:
@@ -139,7 +142,7 @@ class ProcessCollection:
             elif isinstance(message, Ready):
                 member.ready, member.silent_seconds = message, 0.0
                 if self._assignment is not None:
-                    self._require_same_spaces(member)
+                    require_same_spaces(member.number, member.ready, self._ready)
                     self._assign(member)
             else:
                 self._evaluation = message
@@ -147,15 +150,8 @@ class ProcessCollection:
                 return
 
     def _assign(self, member: Member) -> None:
-        purpose = (COLLECTOR_SEED, member.number, self._first_step, self._restarts)
-        member.child.send((self._assignment, member.number, seed_for(self._config.seed, *purpose)))
-
-    def _require_same_spaces(self, member: Member) -> None:
-        if member.ready != self._ready:
-            raise UnusableEnvError(
-                f"the env of collector {member.number} is {member.ready}, but that of collector 0 "
-                f"is {self._ready}. Make the env's spaces the same each time"
-            )
+        seed = self._restarts.seed(member.number, self._first_step)
+        member.child.send((self._assignment, member.number, seed))
 
     def _hangs(self, member: Member, gap: float) -> bool:
         timeout = self._config.collectors.timeout
@@ -183,16 +179,10 @@ class ProcessCollection:
             self._assignment.pacer.release(member.number)
             self._assignment.pacer.reset_pulse(member.number)
         if failure is None or failure.kind is Terminated:
-            time.sleep(0.2)  # a scheduler may signal each process in turn, and us a moment later
+            time.sleep(SIGNAL_SECONDS)
         if self._give_up():
             return
-        allowed = self._config.collectors.restarts
-        if self._restarts >= allowed or (
-            failure and failure.kind in (UnusableEnvError, NotFiniteError)
-        ):
-            raise error
-        self._restarts += 1
-        warn(f"{error}\nrestarting {name} ({self._restarts} of collectors.restarts={allowed})")
+        self._restarts.spend(name, error)
         self._members.insert(member.number, Member(member.number, Child(serve, self._job)))
 
     def _diagnose(

@@ -9,7 +9,8 @@ from collectors.describe import SpaceOptions, describe
 from collectors.spaces import Spaces, select
 from collectors.structure import map_leaves
 from offpolicy.console import warn
-from offpolicy.errors import ConfigError, import_extra
+from offpolicy.errors import ConfigError
+from offpolicy.extras import require_extra
 from offpolicy.replay.buffer import ReplayBuffer
 from offpolicy.replay.files import SavedBuffer
 from offpolicy.replay.layout import CLOSED, EPISODE, Layout
@@ -53,7 +54,9 @@ def _from_file(buffer: ReplayBuffer, layout: Layout, path: str, spaces: Spaces) 
 
 
 def _from_minari(buffer: ReplayBuffer, source: str, spaces: Spaces, options: SpaceOptions) -> int:
-    minari = import_extra("minari", "minari")
+    require_extra("minari")
+    import minari
+
     if source.startswith(MINARI):
         dataset = minari.load_dataset(source.removeprefix(MINARI), download=False)
     else:

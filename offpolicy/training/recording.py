@@ -11,7 +11,8 @@ from collectors.structure import map_leaves
 from offpolicy.config.schema import Config
 from offpolicy.errors import ConfigError
 from offpolicy.replay.buffer import ReplayBuffer
-from offpolicy.training.collection import COMMAND_SEED, blaming, seed_for
+from offpolicy.training.failures import blaming
+from offpolicy.training.seeds import COMMAND_SEED, seed_for
 
 CHUNK_STEPS = 32
 

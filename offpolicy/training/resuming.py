@@ -1,15 +1,20 @@
 """Which settings may differ between a stored run and the one that goes on from it."""
 
+import copy
 import os
 from pathlib import Path
 
 from offpolicy.config.loading import load
-from offpolicy.config.schema import Config, value_of
+from offpolicy.config.schema import PATHS, Config, assign, value_of
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError
 from offpolicy.shared.segment import is_segment_file
 from offpolicy.training.folder import CONFIG, Summary
 
+SHAPING_NETWORKS = (
+    *("hidden", "actor_hidden", "layer_norm", "atoms", "value_limit"),
+    *("normalize_obs", "damp_sparse_obs", "normalize_rewards"),
+)
 # They define the task, the networks, or what the stored rows mean.
 FIXED = (
     "seed",
@@ -19,8 +24,7 @@ FIXED = (
     "env.actor_keys",
     "env.critic_keys",
     "algo.name",
-    "algo.hidden",
-    "algo.normalize_obs",
+    *(f"algo.{name}" for name in SHAPING_NETWORKS),
 )
 SHAPING_REWARDS = ("env.kwargs", "env.wrappers")
 
@@ -29,6 +33,14 @@ def stored_config(run_dir: Path) -> Path:
     if not (run_dir / CONFIG).is_file():
         raise ConfigError(f"{run_dir} is no run's folder: it has no {CONFIG}")
     return run_dir / CONFIG
+
+
+def with_absolute_paths(config: Config) -> Config:
+    config = copy.deepcopy(config)
+    for key in PATHS:
+        if (path := value_of(config, key)) and not path.startswith("minari:"):
+            assign(config, key, os.path.abspath(path))
+    return config
 
 
 def check_changes(run_dir: Path, config: Config) -> None:

@@ -1,6 +1,6 @@
 """The learner and the replay that a run starts with: new, from a checkpoint, or another run's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,9 @@ import torch
 
 from collectors.describe import SpaceOptions
 from collectors.spaces import Spaces, stored_structure
-from learners.actor_critic import ActorCritic
 from learners.interface import Settings
 from offpolicy import stored
+from offpolicy.algorithms import Learner, make_learner
 from offpolicy.config.schema import Config
 from offpolicy.console import say, warn
 from offpolicy.errors import ConfigError
@@ -22,8 +22,9 @@ from offpolicy.replay.layout import Layout
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Sampler
 from offpolicy.shared.segment import is_segment_file
-from offpolicy.training.collection import SAMPLER_SEED, seed_for
 from offpolicy.training.prefill import prefill
+from offpolicy.training.resuming import SHAPING_NETWORKS
+from offpolicy.training.seeds import SAMPLER_SEED, seed_for
 
 
 @dataclass(frozen=True)
@@ -45,37 +46,29 @@ def parameter_count(config: Config, spaces: Spaces) -> int:
     return 3 * sum(inputs * outputs for inputs, outputs in pairwise(sizes))
 
 
-def new_learner(config: Config, spaces: Spaces, device: torch.device, bf16: bool) -> ActorCritic:
-    algo = config.algo
-    settings = Settings(
-        gamma=algo.gamma,
-        tau=algo.tau,
-        lr=algo.lr,
-        hidden=tuple(algo.hidden),
-        policy_delay=int(algo.policy_delay),
-        normalize_obs=algo.normalize_obs,
-        image_shift=algo.image_shift,
-        alpha=None if algo.alpha == "auto" else algo.alpha,
-        initial_alpha=algo.initial_alpha,
-        target_entropy=None if algo.target_entropy == "auto" else algo.target_entropy,
-        exploration_noise=algo.exploration_noise,
-        target_noise=algo.target_noise,
-        target_noise_clip=algo.target_noise_clip,
-        bf16=bf16,
-        seed=config.seed,
-    )
-    return stored.learner_class(algo.name, spaces)(spaces, settings, device)
+def new_learner(config: Config, spaces: Spaces, device: torch.device, bf16: bool) -> Learner:
+    return make_learner(config.algo.name, spaces, settings_for(config, bf16), device)
 
 
-def adopt_networks(learner: ActorCritic, config: Config) -> None:
+def settings_for(config: Config, bf16: bool) -> Settings:
+    known = {member.name for member in fields(Settings)}
+    values: dict[str, Any] = {
+        name: None if value == "auto" else tuple(value) if isinstance(value, list) else value
+        for name, value in vars(config.algo).items()
+        if name in known
+    }
+    return Settings(**values, bf16=bf16, seed=config.seed)
+
+
+def adopt_networks(learner: Learner, config: Config) -> None:
     """`init_from`: the networks, temperature and normaliser, with new optimisers and counters."""
     content = stored.find(Path(str(config.init_from)))
     if "learner" not in content:
         raise ConfigError("init_from names a policy without its critics; name the run's folder")
     theirs = {"algo.name": content["algo"], "the env": Spaces.from_plain(content["spaces"])}
     ours = {"algo.name": config.algo.name, "the env": learner.spaces}
-    for name in ("hidden", "normalize_obs"):
-        theirs[f"algo.{name}"] = content["settings"][name]
+    for name in SHAPING_NETWORKS:
+        theirs[f"algo.{name}"] = getattr(Settings(**content["settings"]), name)
         ours[f"algo.{name}"] = getattr(learner.settings, name)
     if differing := [key for key in ours if ours[key] != theirs[key]]:
         raise ConfigError(
@@ -85,12 +78,7 @@ def adopt_networks(learner: ActorCritic, config: Config) -> None:
             ),
             "the networks fit only if these agree; start from that run's config.yaml",
         )
-    networks = {
-        key: value
-        for key, value in content["learner"].items()
-        if "optimizer" not in key and key != "_extra_state"
-    }
-    learner.load_state_dict(networks, strict=False)
+    learner.adopt(content["learner"])
 
 
 def new_replay(config: Config, spaces: Spaces, options: SpaceOptions, first_serial: int) -> Replay:

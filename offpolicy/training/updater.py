@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from learners.actor_critic import ActorCritic
 from learners.interface import Metrics
 from learners.policy import packed_weights
+from offpolicy.algorithms import Learner
 from offpolicy.errors import TrainingError
 from offpolicy.shared.weights import WeightsBoard
 from offpolicy.training.acceleration import Acceleration
@@ -29,7 +29,7 @@ class DivergedError(TrainingError):
 class Updater:
     def __init__(
         self,
-        learner: ActorCritic,
+        learner: Learner,
         feed: Feed,
         acceleration: Acceleration,
         readback: Readback,
@@ -43,8 +43,9 @@ class Updater:
 
     def update(self, most: int, progress: float, give_up: Callable[[], bool]) -> None:
         learner = self.learner
-        if learner.settings.normalize_obs:
+        if learner.observes:
             self.unobserved = self.feed.show_rows(self.unobserved, learner.observe)
+        learner.anneal(min(progress, 1.0))
         batches, serials = self.feed.batches(min(most, self.feed.most_batches), progress)
         if not self._begun:
             self._begun = True
@@ -71,13 +72,19 @@ class Updater:
             raise DivergedError(f"a weight is not finite after update {self.learner.updates}")
 
     def _send_back(self, first: int, results: list[Metrics], serials: np.ndarray) -> None:
-        errors = [metrics.pop("errors") for metrics in results]
+        errors = [metrics.pop("errors") for metrics in results if "errors" in metrics]
         labels = [
             (number, name) for number, metrics in enumerate(results, first) for name in metrics
         ]
-        scalars = torch.stack([value for metrics in results for value in metrics.values()])
-        self.readback.request(scalars, partial(self._note_metrics, labels))
+        if labels:
+            scalars = torch.stack([value for metrics in results for value in metrics.values()])
+            self.readback.request(scalars, partial(self._note_metrics, labels))
         if self.feed.sampler.priority_exponent is not None:
+            if [error.shape for error in errors] != [(self.feed.batch_size,)] * len(results):
+                raise TrainingError(
+                    "replay.sampler is prioritized, so the learner's update must return `errors`, "
+                    "of the shape [batch]. Add them, or use replay.sampler=uniform"
+                )
             joined = torch.cat(errors)
             self.readback.request(joined, partial(self.feed.set_priorities, serials[: len(joined)]))
 

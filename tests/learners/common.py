@@ -5,11 +5,18 @@ from collectors.describe import SpaceOptions, describe
 from collectors.spaces import stored_structure
 from collectors.structure import map_leaves
 from learners.interface import Settings
+from offpolicy.algorithms import learner_class
 from offpolicy.replay.batches import torch_dtype
-from offpolicy.stored import learner_class
 
 ALGORITHMS = ("sac", "td3", "discrete")
 VECTOR = gym_spaces.Box(-1, 1, (3,))
+EVERY_PART = {
+    **dict.fromkeys(("normalize_obs", "damp_sparse_obs", "normalize_rewards", "layer_norm"), True),
+    "pessimism": 0.5,
+    "actor_hidden": (8,),
+    "actor_lr": 1e-4,
+    "anneal_lr": True,
+}
 
 
 def make_learner(algo, observation=VECTOR, device="cpu", actions=None, **settings):

@@ -7,7 +7,7 @@ from learners.compiled import CompiledStep
 from learners.tracing import trace
 from tests.envs import OBSERVATION_SPACES
 from tests.helpers import CUDA, wait_until
-from tests.learners.common import ALGORITHMS, VECTOR, make_batch, make_learner
+from tests.learners.common import ALGORITHMS, EVERY_PART, VECTOR, make_batch, make_learner
 
 pytestmark = pytest.mark.slow
 
@@ -31,14 +31,16 @@ def assert_agree(fast, plain, tolerance=1e-5):
     ids=["sac", "td3", "discrete pixels"],
 )
 def test_compiled_and_eager_updates_agree(algo, observation):
-    builder = make_learner(algo, observation)
+    parts = EVERY_PART | {"atoms": 11} if algo == "td3" else {}
+    builder = make_learner(algo, observation, **parts)
     step = CompiledStep(builder, make_batch(builder), threaded=algo == "sac")
     assert not step.load()
     step.start_building()
     wait_until(lambda: not step.building(), 350)
     assert step.failure is None
     # Other values of these settings need no new library.
-    changed = {
+    changed = parts | {
+        "pessimism": 0.2,
         "lr": 1e-3,
         "gamma": 0.9,
         "tau": 0.1,
@@ -52,7 +54,7 @@ def test_compiled_and_eager_updates_agree(algo, observation):
     assert_agree(fast, plain, 1e-4)
     with pytest.raises(ValueError, match="compiled for"):
         fast.update(make_batch(fast, rows=8))
-    other = make_learner(algo, observation, alpha=0.2)
+    other = make_learner(algo, observation, alpha=0.2, **parts)
     assert not CompiledStep(other, make_batch(other), threaded=algo == "sac").load()
 
 

@@ -5,7 +5,8 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from collectors.structure import map_leaves
 from learners.distributions import smoothed, squashed_gaussian
-from learners.inputs import Normalizer, shifted
+from learners.inputs import shifted
+from learners.normalizers import Normalizer
 from learners.optim import Adam, follow
 from learners.policy import NumpyPolicy, acting_copy, packed_weights
 from learners.targets import td_target, twin_loss

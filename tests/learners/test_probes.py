@@ -10,7 +10,7 @@ from collectors.spaces import Spaces
 from learners.inputs import Features
 from learners.interface import Settings
 from offpolicy import load_policy
-from offpolicy.stored import learner_class
+from offpolicy.algorithms import learner_class
 from tests.helpers import checkpoint, records, small_run
 
 pytestmark = pytest.mark.slow
@@ -39,7 +39,8 @@ def learn(algo, kind, *settings, updates=400):
         features = Features(torch.tensor([[float(obs)]]), [])
         if spaces.discrete:
             return learner.critic(features)[0, 0, int(action > 0)].item()
-        return learner.critic(features, torch.tensor([[float(action)]]))[0, 0].item()
+        outputs = learner.critic(features, torch.tensor([[float(action)]]))
+        return learner.values.q(outputs)[0, 0].item()
 
     return q
 
@@ -84,3 +85,18 @@ def test_n_step_returns_and_priorities_keep_the_values():
 def test_the_temperature_brings_the_entropy_to_its_target(algo, target):
     learn(algo, "action", "algo.alpha=auto", f"algo.target_entropy={target}", updates=1000)
     assert records()[-1]["train/entropy"] == pytest.approx(target, abs=0.15)
+
+
+@pytest.mark.parametrize("algo", ["sac", "td3"])
+@pytest.mark.parametrize(
+    ("kind", "value"), [("time limit", 10), ("five steps", 1 / (1 - 0.9 * 0.8))]
+)
+def test_a_categorical_critic_learns_the_same_values(algo, kind, value):
+    parts = "algo={atoms: 31, value_limit: 15, layer_norm: true, normalize_rewards: true}"
+    assert learn(algo, kind, parts, "algo.pessimism=0.5")(0) == pytest.approx(value, abs=0.5)
+
+
+def test_normalised_rewards_change_the_values_and_not_the_logs():
+    q = learn("td3", "time limit", "algo.gamma=0.5", "algo.normalize_rewards=true")
+    assert q(0) == pytest.approx(10, abs=0.3)  # 2 without them
+    assert (records()[-1]["rollout/ep_rew_mean"], records()[-1]["rollout/ep_len_mean"]) == (5, 5)

@@ -215,6 +215,7 @@ PIECES += [
 VALUES = st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=6).map("".join)
 
 
+@pytest.mark.slow
 @settings(max_examples=500)
 @given(
     st.lists(st.tuples(KEYS, VALUES), max_size=3), st.sampled_from(["file", "overrides", "names"])

@@ -11,8 +11,9 @@ from collectors.collector import Policy
 from collectors.exploration import draw_noise
 from collectors.spaces import Part, Spaces
 from collectors.structure import dotted, leaf_at, to_numpy
-from learners.policy import acting_copy, packed_weights
+from learners.policy import loaded_copy
 from offpolicy import stored
+from offpolicy.algorithms import policy_of
 
 
 class TrainedPolicy:
@@ -34,6 +35,16 @@ class TrainedPolicy:
         actions = self._spaces.to_env_units(self._policy(batch.get("", batch), noise))
         return actions if batch_shapes.pop() else actions[0]
 
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+    ) -> tuple[np.ndarray, None]:
+        """As Stable-Baselines3's `evaluate_policy` calls it. The policy has no state."""
+        return self(observation, deterministic=deterministic), None
+
 
 def _array(obs: Any, part: Part) -> np.ndarray:
     name = dotted("the observation", *part.path)
@@ -51,10 +62,8 @@ def _array(obs: Any, part: Part) -> np.ndarray:
 
 def stored_actor(path: Path, best: bool) -> tuple[Policy, Spaces]:
     """The policy as a collector holds it."""
-    module, spaces = stored.policy_of(stored.find(path, best))
-    policy = acting_copy(module)
-    policy.load(packed_weights(module).numpy())
-    return policy, spaces
+    module, spaces = policy_of(stored.find(path, best))
+    return loaded_copy(module), spaces
 
 
 def load_policy(

@@ -1,0 +1,45 @@
+"""Runs `offpolicy` commands, and keeps each result so that it is measured only once."""
+
+import fcntl
+import json
+import os
+import subprocess
+import sys
+
+from benchmarks.harness import ROOT
+
+RESULTS = ROOT / "benchmarks" / "results" / "learning.jsonl"
+OLD_MUJOCO = ROOT / "benchmarks" / ".fetch"
+SEEDS = (1, 2, 3)
+
+
+def offpolicy(words, cwd, old_mujoco=False, variables=None):
+    paths = [ROOT, OLD_MUJOCO] if old_mujoco else [ROOT]
+    if old_mujoco and not OLD_MUJOCO.exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet"]
+        subprocess.run([*pip, "--target", OLD_MUJOCO, "mujoco==3.3.7"], check=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "offpolicy", *words.split()],
+        cwd=cwd,
+        env=os.environ
+        | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "MUJOCO_GL": "disable"}
+        | (variables or {}),
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise RuntimeError(f"offpolicy {words} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def remembered(command, seed, measure):
+    lines = RESULTS.read_text().splitlines() if RESULTS.exists() else []
+    for result in map(json.loads, lines):
+        if (result["command"], result["seed"]) == (command, seed):
+            return result
+    result = {"command": command, "seed": seed, **measure()}
+    with RESULTS.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        print(json.dumps(result), file=file)
+    print(result, file=sys.stderr, flush=True)
+    return result

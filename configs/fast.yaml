@@ -1,0 +1,24 @@
+# The least wall-clock time on a CPU: small networks, and one update for four steps.
+env:
+  num_envs: 5
+algo:
+  hidden: [128, 128]
+  batch_size: 128
+  lr: 2e-3
+  actor_lr: 6e-4
+  tau: 0.05
+  policy_delay: 2
+  n_step: 3
+  normalize_obs: true
+  damp_sparse_obs: true
+  normalize_rewards: true
+  layer_norm: true
+  pessimism: 0.7
+  atoms: 48
+  value_limit: 20
+  initial_alpha: 0.003
+  target_entropy_scale: 0.5
+collectors:
+  max_lead: 256
+train:
+  updates_per_step: 0.25

@@ -1,0 +1,104 @@
+"""Running statistics of observations and rewards. The replay holds both raw."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from learners.numpy_policy import NORMALIZED_LIMIT
+
+TYPICAL_VALUE = 10.0  # well above a new critic's outputs, and near enough to be reached soon
+LONGEST_HORIZON = 1000.0
+
+
+class Normalizer(nn.Module):
+    """Running mean and spread. Both are weights of the policy, and travel with it."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+        # The sums stay on the host, since not every device has float64.
+        self.count = 0
+        self.exact_mean = torch.zeros(width, dtype=torch.float64)
+        self.squares = torch.zeros(width, dtype=torch.float64)
+
+    def observe(self, rows: Tensor) -> None:
+        """Merge rows on the host into the statistics (Chan et al. 1979)."""
+        variance, mean = torch.var_mean(rows.double(), dim=0, correction=0)
+        shift = mean - self.exact_mean
+        share = len(rows) / (self.count + len(rows))
+        self.squares += len(rows) * variance + shift.square() * self.count * share
+        self.exact_mean += shift * share
+        self.count += len(rows)
+        self.mean.copy_(self.exact_mean.float(), non_blocking=True)
+        self.scale.copy_(self._scale().float(), non_blocking=True)
+
+    def _scale(self) -> Tensor:
+        return (self.squares / self.count + 1e-8).rsqrt()
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return ((rows - self.mean) * self.scale).clamp(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"count": self.count, "mean": self.exact_mean, "squares": self.squares}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.count = state["count"]
+        self.exact_mean.copy_(state["mean"])
+        self.squares.copy_(state["squares"])
+
+
+class SparseNormalizer(Normalizer):
+    """Also scales each input by the share of rows in which it is not zero.
+
+    Standardising alone turns a mostly silent input, such as a contact force, into loud noise.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.active = torch.zeros(width, dtype=torch.int64)
+
+    def observe(self, rows: Tensor) -> None:
+        self.active += rows.count_nonzero(0)
+        super().observe(rows)
+
+    def _scale(self) -> Tensor:
+        return super()._scale() * self.active / self.count
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return super().get_extra_state() | {"active": self.active}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        super().set_extra_state(state)
+        self.active.copy_(state["active"])
+
+
+class RewardNormalizer(nn.Module):
+    """Scales rewards so that a steady one of their root mean square is worth `TYPICAL_VALUE`."""
+
+    scale: Tensor
+
+    def __init__(self, gamma: float) -> None:
+        super().__init__()
+        self.register_buffer("scale", torch.ones(()))
+        self.typical_reward = TYPICAL_VALUE * max(1 - gamma, 1 / LONGEST_HORIZON)
+        self.count, self.squares = 0, 0.0
+
+    def observe(self, rewards: Tensor) -> None:
+        self.count += len(rewards)
+        self.squares += float(rewards.double().square().sum())
+        if self.squares:
+            self.scale.fill_(self.typical_reward / (self.squares / self.count) ** 0.5)
+
+    def forward(self, rewards: Tensor) -> Tensor:
+        return rewards * self.scale
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"count": self.count, "squares": self.squares}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.count, self.squares = state["count"], state["squares"]

@@ -1,0 +1,81 @@
+"""Runs a learner of the user's own, which has only the four methods of the contract."""
+
+import io
+import pickle
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from learners.interface import Batch, Metrics, Settings, Spaces
+
+
+class PluggedLearner:
+    """Adds what a run needs around it: a count of updates, a seed, and metrics as tensors."""
+
+    fast_step: Any = None
+
+    def __init__(
+        self, kind: type, spaces: Spaces, settings: Settings, device: torch.device | str
+    ) -> None:
+        self.spaces, self.settings, self.device = spaces, settings, torch.device(device)
+        self.updates = 0
+        torch.manual_seed(settings.seed)
+        self._own = kind(spaces, settings, self.device, **settings.kwargs)
+        self.observes = hasattr(self._own, "observe")
+        if not isinstance(self._own.policy(), nn.Module):
+            raise TypeError("its policy() must return a torch.nn.Module")
+        _require_storable(self._own.state_dict())
+
+    def update(self, batch: Batch) -> Metrics:
+        self.updates += 1
+        metrics = {
+            name: torch.as_tensor(value, dtype=torch.float32, device=self.device).detach()
+            for name, value in (self._own.update(batch) or {}).items()
+        }
+        return {name: x if name == "errors" else x.mean() for name, x in metrics.items()}
+
+    def observe(self, rows: Batch) -> None:
+        self._own.observe(rows)
+
+    def anneal(self, progress: float) -> None:
+        """Its step size is its own affair."""
+
+    def policy(self) -> nn.Module:
+        return self._own.policy()
+
+    def tensors(self) -> list[Tensor]:
+        return _tensors_in(self._own.state_dict())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"updates": self.updates, "own": self._own.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._own.load_state_dict(state["own"])
+        self.updates = state["updates"]
+        torch.manual_seed(self.settings.seed + self.updates)  # or its first draws would repeat
+
+    def adopt(self, state: Mapping[str, Any]) -> None:
+        self._own.load_state_dict(state["own"])
+
+
+def _require_storable(state: Any) -> None:
+    """Found now, and not when the first checkpoint turns out to be unreadable."""
+    file = io.BytesIO()
+    try:
+        torch.save(state, file)
+        torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    except (pickle.PickleError, AttributeError):
+        raise TypeError(
+            "its state_dict() must hold only tensors and plain data; turn NumPy values and other "
+            "objects into those"
+        ) from None
+
+
+def _tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in _tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []

@@ -1,0 +1,76 @@
+"""What the twin critics' outputs mean: a number each, or a distribution over returns.
+
+Outputs are [twins, batch], or [twins, batch, atoms]; everything else is [batch].
+"""
+
+import torch
+from torch import Tensor, nn
+
+from learners.interface import Batch, Settings
+from learners.normalizers import RewardNormalizer
+from learners.targets import projected, td_target, twin_loss
+
+
+class ScalarValues(nn.Module):
+    pessimism: Tensor
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.register_buffer("pessimism", torch.tensor(float(settings.pessimism)), persistent=False)
+        self.normalizer = RewardNormalizer(settings.gamma) if settings.normalize_rewards else None
+
+    def q(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def bootstrap(self, batch: Batch, next_value: Tensor, gamma: Tensor) -> Tensor:
+        if self.normalizer is not None:
+            batch = {**batch, "rewards": self.normalizer(batch["rewards"])}
+        return td_target(batch, next_value, gamma)
+
+    def joint_q(self, outputs: Tensor) -> Tensor:
+        """The twins' minimum (Fujimoto et al. 2018), or with less pessimism nearer their mean."""
+        q = self.q(outputs)
+        return q.mean(0).lerp(q.amin(0), self.pessimism)
+
+    def target(
+        self, batch: Batch, next_outputs: Tensor, gamma: Tensor, bonus: Tensor | float = 0.0
+    ) -> Tensor:
+        """r + gamma * (Q(s', a') + bonus)."""
+        return self.bootstrap(batch, self.joint_q(next_outputs) + bonus, gamma)
+
+    def loss(
+        self, outputs: Tensor, target: Tensor, weights: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The sum of the twins' losses, and each row's absolute error."""
+        return twin_loss(outputs, target, weights)
+
+
+class CategoricalValues(ScalarValues):
+    """Logits over evenly spaced returns, learnt by cross-entropy (Bellemare et al. 2017)."""
+
+    atoms: Tensor
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        atoms = torch.linspace(-settings.value_limit, settings.value_limit, settings.atoms)
+        self.register_buffer("atoms", atoms, persistent=False)
+
+    def q(self, outputs: Tensor) -> Tensor:
+        return (outputs.softmax(-1) * self.atoms).sum(-1)
+
+    def target(
+        self, batch: Batch, next_outputs: Tensor, gamma: Tensor, bonus: Tensor | float = 0.0
+    ) -> Tensor:
+        """Probabilities [batch, atoms]. The twins are mixed so that the mean is `joint_q`."""
+        probs, q = next_outputs.softmax(-1), self.q(next_outputs)
+        lower = torch.where((q[0] <= q[1])[:, None], probs[0], probs[1])
+        next_values = self.atoms[:, None].expand(-1, q.shape[1]) + bonus
+        returns = self.bootstrap(batch, next_values, gamma).T
+        return projected(returns, probs.mean(0).lerp(lower, self.pessimism), self.atoms)
+
+    def loss(
+        self, outputs: Tensor, target: Tensor, weights: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        losses = -(target * outputs.log_softmax(-1)).sum(-1)
+        errors = self.q(outputs.detach()) - (target * self.atoms).sum(-1)
+        return (losses if weights is None else weights * losses).mean(1).sum(), errors.abs().mean(0)

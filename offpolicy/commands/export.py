@@ -1,0 +1,53 @@
+"""write a run's policy as an ONNX file, and check it"""
+
+import argparse
+from pathlib import Path
+
+from offpolicy.atomic import atomic_write
+from offpolicy.commands import options
+from offpolicy.console import say, warn
+from offpolicy.errors import TrainingError
+from offpolicy.extras import require_extra
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_run(parser)
+    parser.add_argument("out", metavar="FILE.onnx", type=Path, help="the file to write")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from offpolicy.config.loading import load
+    from offpolicy.training.resuming import stored_config
+
+    require_extra("onnx")
+    run_dir, out = arguments.run.expanduser(), options.output_file(arguments.out, ".onnx")
+    env = load([stored_config(run_dir)]).env
+
+    from offpolicy import stored
+    from offpolicy.algorithms import policy_of
+    from offpolicy.deploy import onnx_file
+
+    policy, spaces = policy_of(stored.find(run_dir, arguments.best))
+    model = onnx_file.export(policy, spaces, {"env": env.id, "wrappers_left_out": env.wrappers})
+    difference = onnx_file.check(model, policy, spaces)
+    try:
+        with atomic_write(out) as file:
+            file.write(model)
+    except OSError as error:
+        raise TrainingError(str(error)) from error
+
+    for name, part in zip(onnx_file.input_names(spaces), spaces.actor, strict=True):
+        say(f"input {name}: {_batch_of(part.dtype, part.shape)}")
+    say(f"output {onnx_file.OUTPUT}: {_batch_of(spaces.action_dtype, spaces.action_shape)}")
+    say(f"ONNX Runtime agrees with the policy; the largest difference is {difference:.1e}")
+    if env.wrappers:
+        names = (entry if isinstance(entry, str) else next(iter(entry)) for entry in env.wrappers)
+        warn(f"the file leaves out these wrappers, so apply them around it: {', '.join(names)}")
+    if env.id is None:
+        warn("the file leaves out any wrappers that make_env applied, so apply them around it")
+    print(out)
+    return 0
+
+
+def _batch_of(dtype: str, shape: tuple[int, ...]) -> str:
+    return f"{dtype} [{', '.join(map(str, ('batch', *shape)))}]"

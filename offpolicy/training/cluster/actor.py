@@ -1,0 +1,69 @@
+"""A collector on any node. It is told how many steps to take, and returns their rows."""
+
+import pickle
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from collectors.collector import Claim, Collector, Report
+from collectors.structure import map_leaves
+from offpolicy.training.worker import CHUNK_SECONDS, Failure, Ready
+
+Weights = tuple[int, int, np.ndarray]  # the version, its step, and the values
+
+
+class Chunk(NamedTuple):
+    rows: dict[str, Any]
+    report: Report
+
+
+class RemoteCollector:
+    """Serves its collector as sink, pacer and source of weights. Failures are returned."""
+
+    def build(self, job: bytes, search_path: Sequence[str]) -> Ready | Failure:
+        sys.path += [folder for folder in search_path if folder not in sys.path]
+        try:
+            self._envs = pickle.loads(job).build()
+        except Exception as error:
+            return Failure.of(error)
+        return Ready(self._envs.spaces, self._envs.count)
+
+    def assign(self, orders: bytes) -> Failure | None:
+        try:
+            policy, options, seed = pickle.loads(orders)
+            self._collector = Collector(self._envs, policy, self, self, self, options, seed)
+        except Exception as error:
+            return Failure.of(error)
+        return None
+
+    def collect(self, claim: Claim, weights: Weights | None) -> Chunk | Failure:
+        self._claim, self._weights = claim, weights
+        deadline = time.monotonic() + CHUNK_SECONDS
+        try:
+            self._collector.collect(lambda: time.monotonic() > deadline)
+        except Exception as error:
+            return Failure.of(error)
+        report, self._collector.report = self._collector.report, Report()
+        return Chunk(self._rows, report)
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def claim(self, num_envs: int, most: int, insist: bool) -> Claim:
+        return self._claim
+
+    def newer_than(self, version: int) -> Weights | None:
+        if self._weights is None:
+            return None
+        version, step, values = self._weights
+        return version, step, values.copy()  # Ray's arrays are read-only
+
+    def add(self, rows: dict[str, Any], wait: bool) -> bool:
+        self._rows = map_leaves(np.ascontiguousarray, rows)
+        return True
+
+    def release(self) -> None:
+        """The claim is the relay's, which releases it once the rows are in the replay."""

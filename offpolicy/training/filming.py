@@ -1,0 +1,121 @@
+"""Films a policy without a display. A process of its own renders, since a driver can crash."""
+
+import ctypes.util
+import inspect
+import os
+import sys
+import warnings
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from collectors.collector import Policy
+from collectors.envs import Envs
+from collectors.errors import UnusableEnvError
+from collectors.evaluation import EvaluationPlan, evaluate
+from collectors.process import ONE_THREAD, Child, end_children, protect_closing
+from offpolicy.training.env_job import EnvJob
+
+DEFAULT_FPS = 30.0
+SILENT_SECONDS = 60.0
+LOOK_SECONDS = 0.25
+REMEDY = (
+    "It must take render_mode='rgb_array' and then return an RGB image from render(). Without a "
+    "display, MuJoCo also needs EGL (on Debian, libegl1 and libgl1-mesa-dri) or OSMesa"
+)
+
+
+@dataclass(frozen=True)
+class Film:
+    job: EnvJob
+    policy: Policy
+    plan: EvaluationPlan
+    most_fps: float  # steps are skipped to stay below it
+
+    def frames(
+        self, give_up: Callable[[], bool] = lambda: False
+    ) -> Generator[tuple[np.ndarray, float], None, None]:
+        """Each frame with the frames a second. Raises `UnusableEnvError` if there are none."""
+        child, silence = Child(_shoot, self, variables=ONE_THREAD | _headless_variables()), 0.0
+        try:
+            while not give_up():
+                if not child.connection.poll(LOOK_SECONDS):
+                    if (silence := silence + LOOK_SECONDS) > SILENT_SECONDS:
+                        raise _cannot_render(f"no frame came for {SILENT_SECONDS:g} s")
+                    continue
+                try:
+                    message, silence = child.connection.recv(), 0.0
+                except (EOFError, OSError):
+                    raise _cannot_render(f"its process {child.fate()}") from None
+                if message is None:
+                    return
+                if isinstance(message, str):
+                    raise _cannot_render(message)
+                yield message
+        finally:
+            end_children([child], patience=0.2, closing=2.0)
+
+
+def _cannot_render(cause: str) -> UnusableEnvError:
+    return UnusableEnvError(f"the env cannot be filmed: {cause.rstrip('.')}. {REMEDY}")
+
+
+class _Camera:
+    """A policy that takes a picture before it acts."""
+
+    def __init__(self, film: Film, envs: Envs, connection: Connection) -> None:
+        self._policy, self.load = film.policy, film.policy.load
+        self._envs, self._connection = envs, connection
+        fps = float(envs.frames_per_second or DEFAULT_FPS)
+        self._stride = int(np.ceil(fps / film.most_fps))
+        self._fps, self._steps = fps / self._stride, 0
+
+    def __call__(self, obs: Any, noise: np.ndarray | None = None) -> np.ndarray:
+        if self._steps % self._stride == 0:
+            frame = np.asarray(self._envs.render())
+            if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype != np.uint8:
+                found = f"{frame.dtype} {frame.shape}" if frame.ndim else repr(frame.item())[:60]
+                raise UnusableEnvError(f"render() gave {found}")
+            self._connection.send((np.ascontiguousarray(frame[..., :3]), self._fps))
+        self._steps += 1
+        return self._policy(obs)
+
+
+def _shoot(connection: Connection, film: Film) -> None:
+    warnings.simplefilter("ignore")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # stdout is for the command's results
+    try:
+        with closing(_rendering(film.job).build()) as envs:
+            evaluate(envs, _Camera(film, envs, connection), film.plan, lambda: False)
+            protect_closing()
+        connection.send(None)
+    except Exception as error:
+        own = isinstance(error, UnusableEnvError)
+        connection.send(str(error.__cause__ or error) if own else repr(error))
+
+
+def _rendering(job: EnvJob) -> EnvJob:
+    factory = job.factory
+    kwargs = factory.kwargs | {"render_mode": "rgb_array"}
+    if callable(factory.source):
+        try:
+            inspect.signature(factory.source).bind_partial(**kwargs)
+        except TypeError:  # the function may set it itself
+            kwargs = factory.kwargs
+    vectorization = "native" if factory.vectorization == "native" else "sync"
+    return replace(
+        job, num_envs=1, factory=replace(factory, kwargs=kwargs, vectorization=vectorization)
+    )
+
+
+def _headless_variables() -> dict[str, str]:
+    """Unless told otherwise, MuJoCo asks for a window, and pygame greets on stdout."""
+    variables = {"PYGAME_HIDE_SUPPORT_PROMPT": "1", "SDL_AUDIODRIVER": "dummy"}
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        backends = (name.lower() for name in ("EGL", "OSMesa") if ctypes.util.find_library(name))
+        variables |= {"SDL_VIDEODRIVER": "dummy", "MUJOCO_GL": next(backends, "disable")}
+    return {name: value for name, value in variables.items() if name not in os.environ}

@@ -1,0 +1,51 @@
+"""`collectors.count=0`: the collector in the learner's own process."""
+
+from collections.abc import Callable
+
+from collectors.envs import Episode
+from collectors.evaluation import EvaluationPlan
+from offpolicy.training.collection import NewsHandler
+from offpolicy.training.env_job import EnvJob
+from offpolicy.training.failures import blaming
+from offpolicy.training.seeds import COLLECTOR_SEED, seed_for
+from offpolicy.training.worker import Assignment, Ready, Worker
+
+
+class InlineCollection:
+    """Collects whenever the learner would wait."""
+
+    def __init__(self, job: EnvJob, seed: int, give_up: Callable[[], bool]) -> None:
+        self._seed, self._give_up = seed, give_up
+        self._closed = False
+        with blaming("collector 0"):
+            self._envs = job.build()
+
+    def describe(self) -> Ready:
+        return Ready(self._envs.spaces, self._envs.count)
+
+    def start(self, assignment: Assignment, on_news: NewsHandler) -> None:
+        seed = seed_for(self._seed, COLLECTOR_SEED, 0, assignment.pacer.env_steps)
+        self._worker = Worker(self._envs, assignment, 0, seed)
+        self._on_news = on_news
+
+    def wait(self) -> None:
+        collector = self._worker.collector
+        with blaming("collector 0"):
+            while collector.collect(self._give_up) and not (collector.may_wait or self._give_up()):
+                pass
+        self._on_news(0, self._worker.take_news())
+
+    def poll(self) -> None:
+        """`wait` has passed on all news."""
+
+    def wake(self) -> None:
+        """Nothing sleeps."""
+
+    def evaluate(self, plan: EvaluationPlan) -> list[Episode]:
+        with blaming("evaluation"):
+            return self._worker.evaluate(plan, self._give_up)
+
+    def close(self, patient: bool = True) -> None:
+        if not self._closed:
+            self._closed = True
+            self._envs.close()
