@@ -68,7 +68,7 @@ SECTIONS = {
     "fast-ablation": (
         "mean_return",
         10,
-        {f"fast walker2d train.total_steps=60000 {change}".strip(): (1, 2) for change in ABLATIONS},
+        {f"fast walker2d train.total_steps=100000 {change}".strip(): SEEDS for change in ABLATIONS},
     ),
     "pendulum": ("mean_return", 20, dict.fromkeys(("pendulum", "td3 pendulum"), SEEDS)),
     "gpu": ("mean_return", 20, dict.fromkeys((SMALL_GPU, f"td3 {SMALL_GPU}"), SEEDS)),

@@ -1,7 +1,5 @@
 # For slow simulators and real robots: more learning from each env step.
 algo:
   lr: 1e-3
-  anneal_lr: true
-  layer_norm: true
 train:
   updates_per_step: 2

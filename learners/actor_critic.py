@@ -20,7 +20,6 @@ Step: TypeAlias = Callable[[Batch, bool], Metrics]
 
 # Settings that a step reads from tensors, so that one compiled update serves all their values.
 TENSOR_SETTINGS = ("gamma", "tau", "lr", "actor_lr", "target_noise", "target_noise_clip")
-FINAL_LR_SHARE = 0.05
 
 
 class State(NamedTuple):
@@ -58,9 +57,9 @@ class ActorCritic(nn.Module):
             int, np.random.SeedSequence(settings.seed).generate_state(2)
         )
         self._generator = torch.Generator(self.device)
-        self._full = vars(settings) | {"actor_lr": settings.actor_lr or settings.lr}
+        values = vars(settings) | {"actor_lr": settings.actor_lr or settings.lr}
         for name in TENSOR_SETTINGS:
-            self.register_buffer(name, torch.tensor(float(self._full[name])), persistent=False)
+            self.register_buffer(name, torch.tensor(float(values[name])), persistent=False)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(weight_seed)
             self._build_networks()
@@ -137,13 +136,6 @@ class ActorCritic(nn.Module):
             self.privileged.observe(rows["critic"])
         if self.values.normalizer is not None:
             self.values.normalizer.observe(rows["rewards"])
-
-    def anneal(self, progress: float) -> None:
-        """`progress` runs from 0 to 1 over the run."""
-        if self.settings.anneal_lr:
-            share = 1 - (1 - FINAL_LR_SHARE) * progress
-            self.lr.fill_(share * self._full["lr"])
-            self.actor_lr.fill_(share * self._full["actor_lr"])
 
     def adopt(self, state: Mapping[str, Any]) -> None:
         """Take another learner's state, less its optimisers and its count of updates."""

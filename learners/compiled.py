@@ -125,7 +125,7 @@ def _cache_key(learner: ActorCritic, batch: Batch, threaded: bool) -> str:
     """A digest of all that the library depends on: code, shapes, settings, torch and the CPU."""
     outside_graph = (
         *("seed", "initial_alpha", "target_entropy", "target_entropy_scale", "exploration_noise"),
-        *("policy_delay", "anneal_lr", "pessimism", "value_limit", "damp_sparse_obs"),
+        *("policy_delay", "pessimism", "value_limit", "damp_sparse_obs"),
     )
     neutral: dict = dict.fromkeys((*TENSOR_SETTINGS, *outside_graph), 0)
     settings = replace(learner.settings, alpha=learner.settings.alpha and 1.0, **neutral)

@@ -58,7 +58,6 @@ class Settings:
     tau: float = 0.005
     lr: float = 3e-4
     actor_lr: float | None = None  # None is `lr`
-    anneal_lr: bool = False
     hidden: tuple[int, ...] = (256, 256)
     actor_hidden: tuple[int, ...] | None = None  # None is `hidden`
     policy_delay: int = 1

@@ -39,9 +39,6 @@ class PluggedLearner:
     def observe(self, rows: Batch) -> None:
         self._own.observe(rows)
 
-    def anneal(self, progress: float) -> None:
-        """Its step size is its own affair."""
-
     def policy(self) -> nn.Module:
         return self._own.policy()
 

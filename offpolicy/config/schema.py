@@ -57,7 +57,6 @@ class AlgoConfig:
     tau: float = positive_share(0.005)
     lr: float = positive(3e-4)
     actor_lr: float | None = positive(None)
-    anneal_lr: bool = False
     batch_size: int = at_least(1, default=256)
     hidden: list[int] = at_least(1, default=[256, 256])
     actor_hidden: list[int] | None = at_least(1, default=None)

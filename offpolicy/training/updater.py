@@ -45,7 +45,6 @@ class Updater:
         learner = self.learner
         if learner.observes:
             self.unobserved = self.feed.show_rows(self.unobserved, learner.observe)
-        learner.anneal(min(progress, 1.0))
         batches, serials = self.feed.batches(min(most, self.feed.most_batches), progress)
         if not self._begun:
             self._begun = True

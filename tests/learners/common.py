@@ -15,7 +15,6 @@ EVERY_PART = {
     "pessimism": 0.5,
     "actor_hidden": (8,),
     "actor_lr": 1e-4,
-    "anneal_lr": True,
 }
 
 

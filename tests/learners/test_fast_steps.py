@@ -60,7 +60,8 @@ def test_compiled_and_eager_updates_agree(algo, observation):
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_an_update_is_one_graph_with_no_read_on_the_host(algo):
-    learner = make_learner(algo, OBSERVATION_SPACES["image and vector"], normalize_obs=True)
+    parts = EVERY_PART | {"atoms": 11 if algo == "sac" else None}
+    learner = make_learner(algo, OBSERVATION_SPACES["image and vector"], **parts)
     batch = learner.with_noise(make_batch(learner))
     graph, _ = trace(learner, batch, True)
     assert not [
@@ -94,7 +95,8 @@ def test_captured_and_eager_updates_agree(algo, fuse, device):
         outputs = {name: value.clone() for name, value in step().items()}
         return lambda: [outputs[name].copy_(value) for name, value in step().items()], outputs
 
-    fast, plain = (make_learner(algo, device=device) for _ in range(2))
+    parts = EVERY_PART | {"atoms": 11} if algo == "td3" else {}
+    fast, plain = (make_learner(algo, device=device, **parts) for _ in range(2))
     record = record_cuda_graph if device == "cuda" else record_by_calling if fuse else record_on_cpu
     fast.fast_step = CapturedStep(fast, make_batch(fast, seed=99), fuse, record)
     assert_agree(fast, plain, 1e-4 if device == "cpu" else 1e-3)

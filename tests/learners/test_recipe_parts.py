@@ -65,15 +65,6 @@ def test_a_steady_reward_of_any_size_is_scaled_to_one_value(gamma, reward):
     assert normalizer(T(-500.0)) == pytest.approx(-reward, rel=1e-3)
 
 
-def test_annealing_lowers_both_step_sizes():
-    learner, steady = make_learner("sac", **EVERY_PART), make_learner("sac")
-    for one in (learner, steady):
-        one.anneal(0.5)
-        one.anneal(1.0)
-    assert (learner.lr, learner.actor_lr) == pytest.approx((1.5e-5, 5e-6))
-    assert (steady.lr, steady.actor_lr) == pytest.approx((3e-4, 3e-4))
-
-
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_every_algorithm_takes_every_part_and_resumes_exactly(algo):
     parts = EVERY_PART | {"atoms": None if algo == "discrete" else 11}

@@ -223,3 +223,10 @@ def test_buffers_stored_in_format_1_still_open_whole():
     assert sorted(set(saved.sample(200, beta=1)["weights"].tolist())) == [0.25, 1]
     live = ReplayBuffer(4, 3, 2, path=shutil.copy(STORED / "live.bin", "live.bin"))
     assert live[:]["rewards"].tolist() == [1, 2, 3]
+
+
+def test_a_stored_run_with_a_recipes_parts_acts_and_resumes():
+    shutil.copytree(STORED / "recipe-run", "run")
+    assert load_policy("run")([1, 0, 2]) == pytest.approx([1.42926], abs=1e-5)
+    assert resume("train.total_steps=80").updates == 15
+    assert checkpoint()["learner"]["values.normalizer._extra_state"]["count"] == 80
