@@ -106,7 +106,7 @@ def outcome(result, task):
     steps, _, last = result["curve"][-1]
     seconds = number(result["seconds"])
     if counted_seconds(result, task) == math.inf:
-        seconds = f"miss ({number(last)} at {seconds})"
+        seconds = f"not reached ({number(last)} at {seconds} s)"
     return [seconds, f"{steps // 1000}k", number(result["fresh"])]
 
 
