@@ -6,6 +6,7 @@ algo:
   hidden: [768, 384, 192]
   actor_hidden: [512, 256, 128]
   batch_size: 8192
+  lr: 3e-4
   tau: 0.125
   policy_delay: 2
   normalize_obs: true

@@ -5,6 +5,7 @@ algo:
   lr: 1e-3
   gamma: 0.98
   hidden: [64, 64]
+  batch_size: 256
 train:
   total_steps: 20_000
 eval:

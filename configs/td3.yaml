@@ -1,4 +1,4 @@
-# TD3 with the settings of its authors' code (sfujim/TD3).
+# TD3. Its paper's widths, step size and batch follow from the name, unless a config sets them.
 algo:
   name: td3
   policy_delay: 2

@@ -8,6 +8,8 @@ from offpolicy.errors import ConfigError
 
 PAPER_POLICY_DELAY = {"sac": 1, "td3": 2}
 BUILT_IN = tuple(PAPER_POLICY_DELAY)
+# The schema's defaults are those of SAC's paper. These are TD3's (Fujimoto et al. 2018, 6.1).
+TD3_DEFAULTS = {"algo.hidden": [400, 300], "algo.lr": 1e-3, "algo.batch_size": 100}
 METHODS = ("update", "policy", "state_dict", "load_state_dict")
 
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from offpolicy.config import checks, documents
-from offpolicy.config.algorithms import BUILT_IN, PAPER_POLICY_DELAY
+from offpolicy.config.algorithms import BUILT_IN, PAPER_POLICY_DELAY, TD3_DEFAULTS
 from offpolicy.config.documents import MOST_DEPTH, Bare
 from offpolicy.config.schema import FREE_FORM, PATHS, Config, assign, value_of
 from offpolicy.config.sources import Assignment, Sources
@@ -31,6 +31,11 @@ def load(sources: Sequence[Any], *, find_env: bool = False, in_sweep: bool = Fal
             failed.add(assignment.key)
             problems.append(f"{assignment.origin}{error}")
 
+    def take_defaults() -> None:
+        if config.algo.name.lower() == "td3":
+            for key in TD3_DEFAULTS.keys() - origins.keys():
+                apply(Assignment(key, TD3_DEFAULTS[key], ""))
+
     for assignment in read.assignments:
         key = _setting_of(assignment.key)
         if isinstance(assignment.value, str) and "${" in assignment.value and key not in FREE_FORM:
@@ -38,8 +43,10 @@ def load(sources: Sequence[Any], *, find_env: bool = False, in_sweep: bool = Fal
         else:
             interpolated.pop(key, None)
             apply(assignment)
+    take_defaults()
     for key, value in _resolve(config, interpolated, origins, problems).items():
         apply(Assignment(key, value, origins.get(key, "")))
+    take_defaults()  # the name itself may have been interpolated
 
     config.device = config.device.lower()
     if config.algo.name.lower() in BUILT_IN:

@@ -53,6 +53,24 @@ def test_each_algorithm_has_its_papers_delay_and_mujoco_presets_leave_it_alone()
     assert load(["td3", "halfcheetah"]).algo == load(["td3"]).algo
 
 
+@pytest.mark.parametrize("td3", ["td3", "algo.name=TD3", "algo.name=${oc.env:ALGO}"])
+def test_td3_has_its_papers_sizes_only_where_no_source_sets_them(td3, monkeypatch):
+    monkeypatch.setenv("ALGO", "td3")
+
+    def sizes(*sources):
+        algo = load(sources).algo
+        return algo.hidden, algo.lr, algo.batch_size
+
+    assert sizes(td3) == ([400, 300], 1e-3, 100)
+    assert sizes({"algo": {"lr": 3e-4, "hidden": [8]}}, td3) == ([8], 3e-4, 100)
+    assert sizes("fast", td3) == sizes("fast")
+    assert sizes(td3, "algo.name=sac") == ([256, 256], 3e-4, 256)
+
+
+def test_an_interpolation_sees_the_algorithms_defaults():
+    assert load(["td3", "algo.actor_lr=${algo.lr}"]).algo.actor_lr == 1e-3
+
+
 @pytest.mark.parametrize("preset", presets())
 def test_every_preset_loads_and_prints_as_itself(preset):
     config = load([preset])
