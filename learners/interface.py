@@ -14,6 +14,7 @@ Observation: TypeAlias = "Tensor | Mapping[str, Tensor]"
 Batch: TypeAlias = Mapping[str, Any]
 # Scalars by name. The entry `errors`, if there is one, holds a TD error per row.
 Metrics: TypeAlias = "dict[str, Tensor]"
+Activation: TypeAlias = Literal["relu", "silu"]
 
 
 class Part(Protocol):
@@ -64,6 +65,7 @@ class Settings:
     normalize_obs: bool = False
     damp_sparse_obs: bool = False
     normalize_rewards: bool = False
+    critic_activation: Activation = "relu"
     layer_norm: bool = False
     pessimism: float = 1.0
     atoms: int | None = None  # None gives each twin one output

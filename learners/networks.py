@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from learners.inputs import Features, Inputs
-from learners.interface import Part, Settings
+from learners.interface import Activation, Part, Settings
 
 IMAGE_FEATURES = 50  # as in DrQ (Kostrikov et al. 2020)
 IMAGE_CHANNELS = 32
+ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
 
 
 class Dense(nn.Module):
@@ -39,9 +40,15 @@ class Dense(nn.Module):
 
 class MLP(nn.Module):
     def __init__(
-        self, sizes: Sequence[int], bf16: bool, members: tuple[int, ...], layer_norm: bool
+        self,
+        sizes: Sequence[int],
+        bf16: bool,
+        members: tuple[int, ...],
+        activation: Activation,
+        layer_norm: bool,
     ) -> None:
         super().__init__()
+        self.activation = ACTIVATIONS[activation]()
         self.layer_norm = layer_norm
         # bf16 has 8 significant bits: too few for raw observations and for Q-values. The products
         # between hidden layers are nearly all of the arithmetic anyway.
@@ -57,7 +64,7 @@ class MLP(nn.Module):
             x = layer(x, member)
             if self.layer_norm:  # with no gain and no bias of its own
                 x = nn.functional.layer_norm(x.float(), x.shape[-1:])
-            x = x.relu()
+            x = self.activation(x)
         return last(x, member)
 
 
@@ -85,12 +92,13 @@ class Network(nn.Module):
         *,
         action_dim: int = 0,
         members: tuple[int, ...] = (),
+        activation: Activation = "relu",
         layer_norm: bool = False,
     ) -> None:
         super().__init__()
         self.encoders = nn.ModuleList(image_encoder(part) for part in inputs.image_parts)
         width = inputs.width + IMAGE_FEATURES * len(self.encoders) + action_dim
-        self.mlp = MLP([width, *hidden, outputs], bf16, members, layer_norm)
+        self.mlp = MLP([width, *hidden, outputs], bf16, members, activation, layer_norm)
 
     def forward(
         self, features: Features, actions: Tensor | None = None, member: int | None = None
@@ -116,6 +124,7 @@ class TwinCritic(Network):
             settings.bf16,
             action_dim=action_inputs,
             members=(2,),
+            activation=settings.critic_activation,
             layer_norm=settings.layer_norm,
         )
 

@@ -64,6 +64,7 @@ class AlgoConfig:
     normalize_obs: bool = False
     damp_sparse_obs: bool = False
     normalize_rewards: bool = False
+    critic_activation: Literal["relu", "silu"] = "relu"
     layer_norm: bool = False
     pessimism: float = share(1.0)
     atoms: int | None = at_least(2, default=None)

@@ -12,7 +12,7 @@ from offpolicy.shared.segment import is_segment_file
 from offpolicy.training.folder import CONFIG, Summary
 
 SHAPING_NETWORKS = (
-    *("hidden", "actor_hidden", "layer_norm", "atoms", "value_limit"),
+    *("hidden", "actor_hidden", "critic_activation", "layer_norm", "atoms", "value_limit"),
     *("normalize_obs", "damp_sparse_obs", "normalize_rewards"),
 )
 # They define the task, the networks, or what the stored rows mean.

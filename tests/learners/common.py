@@ -12,6 +12,7 @@ ALGORITHMS = ("sac", "td3", "discrete")
 VECTOR = gym_spaces.Box(-1, 1, (3,))
 EVERY_PART = {
     **dict.fromkeys(("normalize_obs", "damp_sparse_obs", "normalize_rewards", "layer_norm"), True),
+    "critic_activation": "silu",
     "pessimism": 0.5,
     "actor_hidden": (8,),
     "actor_lr": 1e-4,

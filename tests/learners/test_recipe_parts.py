@@ -21,6 +21,19 @@ def test_pessimism_runs_from_the_twins_mean_to_their_minimum(pessimism, expected
     assert values.joint_q(T([[1.0, 6], [3, 2]])).tolist() == expected
 
 
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_silu_is_the_critics_alone(algo):
+    learner = make_learner(algo, hidden=(4,), critic_activation="silu")
+    for network, activate in [
+        (learner.critic, lambda x: x * x.sigmoid()),
+        (learner.target_critic, lambda x: x * x.sigmoid()),
+        (learner.actor, lambda x: x.clamp(min=0)),
+    ]:
+        first, last = network.mlp.layers
+        rows = torch.linspace(-9, 9, 5)[:, None].expand(-1, first.weight.shape[-2])
+        torch.testing.assert_close(network.mlp(rows), last(activate(first(rows))))
+
+
 def test_a_projection_worked_by_hand():
     returns, probs = T([[-9.0, -0.25, 1, 2, 7]]), T([[0.1, 0.4, 0.2, 0.2, 0.1]])
     torch.testing.assert_close(projected(returns, probs, ATOMS), T([[0.1, 0.1, 0.3, 0.2, 0.3]]))
