@@ -35,7 +35,6 @@ TASKS = {
     "ant": Task(0.98, 3000, 261_000),
 }
 MOST_SECONDS, FRESH_EPISODES, HELD_SHARE = 600, 20, 0.9
-DEFAULTS_SECONDS = 240
 OURS, PEER, PEER_WITH_RECIPE = "offpolicy, `fast`", "SBX, its defaults", "SBX, our recipe"
 
 
@@ -84,10 +83,7 @@ def sbx_speed(task, repeat):
 def sbx(with_recipe):
     config = load(command("halfcheetah").split())
     rules = {"every": config.eval.every, "episodes": config.eval.episodes}
-    rules |= {
-        "most_seconds": MOST_SECONDS if with_recipe else DEFAULTS_SECONDS,
-        "fresh_episodes": FRESH_EPISODES,
-    }
+    rules |= {"most_seconds": MOST_SECONDS, "fresh_episodes": FRESH_EPISODES}
     rules |= {
         "threshold": config.train.stop_return,
         "recipe": asdict(config) if with_recipe else None,

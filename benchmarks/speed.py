@@ -91,6 +91,17 @@ def pendulum():
     return table(header, [row + whole for row, whole in rows])
 
 
+def efficient():
+    def run(recipe, steps):
+        sources = ["halfcheetah", recipe, "compile=true"]
+        return job("training.configured", sources=sources, warm_up=300, steps=steps)
+
+    results = alternate({"sac": run("sac", 2000), "efficient": run("efficient", 3000)})
+    plain, tuned = (one["speed"] for one in results.values())
+    header = ["", "`sac`", "`efficient`", "Its time per step, over plain SAC's"]
+    return table(header, [["Env steps/s", plain, tuned, f"{plain / tuned:.2f}x"]])
+
+
 def replay():
     results = alternate(
         {
@@ -262,8 +273,8 @@ def commands():
     )
 
 
-SECTIONS = [machine, halfcheetah, pendulum, replay, samplers, scaling, collection, memory]
-SECTIONS += [vector_envs, rollout_ring, commands, collectors, report]
+SECTIONS = [machine, halfcheetah, pendulum, efficient, replay, samplers, scaling, collection]
+SECTIONS += [memory, vector_envs, rollout_ring, commands, collectors, report]
 
 if __name__ == "__main__":
     known = {section.__name__: section for section in SECTIONS}

@@ -8,15 +8,18 @@ SETTLING = 200  # updates before the steady part
 
 
 def ours(algo, env, hidden, batch, warm_up, steps, overrides=()):
+    sizes = {"hidden": hidden, "batch_size": batch, "lr": 1e-3}
+    return configured([algo, {"env": {"id": env}, "algo": sizes}, *overrides], warm_up, steps)
+
+
+def configured(sources, warm_up, steps):
     from offpolicy import train
 
     records = []
     train(
-        algo,
-        {"env": {"id": env}, "algo": {"hidden": hidden, "batch_size": batch, "lr": 1e-3}},
+        *sources,
         {"train": {"total_steps": steps, "learning_starts": warm_up}, "eval": {"episodes": 0}},
         {"log": {"every": 100}, "device": "cpu"},
-        *overrides,
         on_metrics=lambda record: records.append(record | {"at": time.perf_counter()}),
     )
     first = next(record for record in records if record["train/n_updates"] >= SETTLING)
