@@ -21,6 +21,7 @@ from pathlib import Path
 
 import torch
 
+import learners
 from learners.actor_critic import TENSOR_SETTINGS, ActorCritic
 from learners.interface import Batch, Metrics
 from learners.tracing import batch_like, batch_tensors
@@ -133,7 +134,7 @@ def _cache_key(learner: ActorCritic, batch: Batch, threaded: bool) -> str:
     sides = (learner.spaces.actor, learner.spaces.critic, learner.spaces.action_dim)
     facts = (type(learner), settings, sides, tensors, step_variants(learner), threaded)
     digest = hashlib.sha256(repr((facts, torch.__version__, _cpu_features())).encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
+    for source in sorted(Path(learners.__file__).parent.rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:32]
 
