@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from collectors.envs import Envs, Episode
+from collectors.envs.adapter import Envs, Episode
+from collectors.envs.spaces import stored_structure
 from collectors.exploration import Exploration
 from collectors.rollout import RolloutBuffer
-from collectors.spaces import stored_structure
-from collectors.structure import map_leaves
+from collectors.support.tree import map_leaves
 
 # The rollout's names for what the replay's `add` takes.
 SINK_NAMES = {"action": "actions", "reward": "rewards", "done": "dones", "truncated": "truncated"}

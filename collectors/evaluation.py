@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from collectors.collector import Policy
-from collectors.envs import Envs, Episode
+from collectors.envs.adapter import Envs, Episode
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from collectors.spaces import Spaces
+from collectors.envs.spaces import Spaces
 
 
 def draw_noise(generator: np.random.Generator, spaces: Spaces, count: int) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from collectors.structure import ArraySpec, dotted, leaves, map_leaves, spec, structure_of
+from collectors.support.tree import ArraySpec, dotted, leaves, map_leaves, spec, structure_of
 
 OBSERVED = {"obs": "final_obs", "critic": "final_critic"}
 KEPT_IN_EXTRA_SLOT = ("obs", "critic", "value")

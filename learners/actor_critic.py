@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learners.inputs import Features, Inputs
+from learners.acting.numpy_policy import Head
+from learners.acting.policy import Policy
 from learners.interface import Batch, Metrics, Settings, Spaces
-from learners.networks import Network, TwinCritic
-from learners.numpy_policy import Head
+from learners.losses.values import CategoricalValues, ScalarValues
+from learners.networks.inputs import Features, Inputs
+from learners.networks.network import Network, TwinCritic
 from learners.optim import STEPS_FROM_TINY_TO_DENORMAL, Adam
-from learners.policy import Policy
-from learners.values import CategoricalValues, ScalarValues
 
 Step: TypeAlias = Callable[[Batch, bool], Metrics]
 

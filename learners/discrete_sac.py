@@ -6,8 +6,8 @@ import torch
 
 from learners.actor_critic import ActorCritic
 from learners.interface import Batch, Metrics
+from learners.losses.temperature import Temperature
 from learners.optim import follow
-from learners.temperature import Temperature
 
 # The paper's 0.98 of the largest entropy holds the policy close to uniform for good.
 ENTROPY_SHARE = 0.5

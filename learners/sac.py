@@ -3,10 +3,10 @@
 import torch
 
 from learners.actor_critic import ActorCritic
-from learners.distributions import squashed_gaussian
 from learners.interface import Batch, Metrics
+from learners.losses.distributions import squashed_gaussian
+from learners.losses.temperature import Temperature
 from learners.optim import follow
-from learners.temperature import Temperature
 
 
 class SAC(ActorCritic):

@@ -3,8 +3,8 @@
 import torch
 
 from learners.actor_critic import ActorCritic, frozen_copy
-from learners.distributions import smoothed
 from learners.interface import Batch, Metrics
+from learners.losses.distributions import smoothed
 from learners.optim import follow
 
 

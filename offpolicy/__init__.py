@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from collectors.rollout import RolloutBuffer
     from collectors.shmem.vector_env import ShmemVectorEnv
-    from learners.targets import bootstrap_mask
+    from learners.losses.targets import bootstrap_mask
     from offpolicy.deploy.policy import load_policy
     from offpolicy.errors import ConfigError, TrainingError
     from offpolicy.replay.buffer import ReplayBuffer
@@ -35,7 +35,7 @@ _MODULES = {
     "RolloutRingBuffer": "offpolicy.replay.rollout_ring",
     "ShmemVectorEnv": "collectors.shmem.vector_env",
     "TrainingError": "offpolicy.errors",
-    "bootstrap_mask": "learners.targets",
+    "bootstrap_mask": "learners.losses.targets",
     "load_policy": "offpolicy.deploy.policy",
     "train": "offpolicy.training.api",
 }

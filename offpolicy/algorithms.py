@@ -5,12 +5,12 @@ from typing import Any, TypeAlias
 import torch
 from torch import nn
 
-from collectors.spaces import Spaces
+from collectors.envs.spaces import Spaces
+from learners.acting.policy import Policy
 from learners.actor_critic import ActorCritic
+from learners.custom import PluggedLearner
 from learners.discrete_sac import DiscreteSAC
 from learners.interface import Settings
-from learners.plugged import PluggedLearner
-from learners.policy import Policy
 from learners.sac import SAC
 from learners.td3 import TD3
 from offpolicy.config.algorithms import BUILT_IN, users_learner

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from collectors.spaces import Spaces
+from collectors.envs.spaces import Spaces
 from offpolicy.algorithms import Learner
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError

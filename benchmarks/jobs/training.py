@@ -60,7 +60,7 @@ def limit(algo, obs_dim, action_dim, hidden, batch, bf16=False):
     from torch.utils.flop_counter import FlopCounterMode
 
     from benchmarks.jobs.timing import microseconds
-    from collectors.spaces import Part, Spaces
+    from collectors.envs.spaces import Part, Spaces
     from learners.interface import Settings
     from offpolicy.algorithms import learner_class
 

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from collectors.structure import ArraySpec, Structure, leaves, map_leaves, spec
+from collectors.support.tree import ArraySpec, Structure, leaves, map_leaves, spec
 
 LENGTH = struct.Struct("Q")
 READ_BYTES = 4096

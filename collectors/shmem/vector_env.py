@@ -10,11 +10,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from collectors.errors import UnusableEnvError
-from collectors.process import pickled
 from collectors.shmem import infos
 from collectors.shmem.arrays import map_arrays, unnamed_file
 from collectors.shmem.workers import Workers, best_count
-from collectors.structure import dotted, leaf_at, leaves, map_leaves, structure_of, to_numpy
+from collectors.support.process import pickled
+from collectors.support.tree import dotted, leaf_at, leaves, map_leaves, structure_of, to_numpy
 
 Ids = Sequence[int] | np.ndarray | None
 

@@ -14,12 +14,12 @@ import numpy as np
 from gymnasium import Env
 from gymnasium.vector import AutoresetMode
 
-from collectors.checks import check_observation, checked_call
+from collectors.envs.checks import check_observation, checked_call
 from collectors.errors import UnusableEnvError
-from collectors.process import protect_closing
 from collectors.shmem import infos
 from collectors.shmem.arrays import Channel, map_arrays
-from collectors.structure import dotted, leaf_at, leaves, map_leaves, structure_of
+from collectors.support.process import protect_closing
+from collectors.support.tree import dotted, leaf_at, leaves, map_leaves, structure_of
 
 
 class Worker:

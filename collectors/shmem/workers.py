@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 import cloudpickle
 import numpy as np
 
-from collectors.process import Child, end_children, pickled
 from collectors.shmem.arrays import Channel
 from collectors.shmem.worker import serve
+from collectors.support.process import Child, end_children, pickled
 
 PROBE_SECONDS = 2.0
 

@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _findings(devices: list[Any]) -> Iterator[tuple[str, str]]:
     import torch
 
-    from learners.compiled import cache_root, compiler
+    from learners.acceleration.aot import cache_root, compiler
     from offpolicy import machine
     from offpolicy.shared.segment import HAS_MEMFD
     from offpolicy.training.folder import versions

@@ -15,8 +15,8 @@ METHODS = ("update", "policy", "state_dict", "load_state_dict")
 
 def users_learner(name: str, kwargs: Mapping[str, Any]) -> type:
     """Imports the module. Nothing in it is called unless it has the shape of a learner."""
+    from collectors.envs.lookup import import_user_module
     from collectors.errors import UnusableEnvError
-    from collectors.lookup import import_user_module
 
     module, _, attribute = name.partition(":")
     try:

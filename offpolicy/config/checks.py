@@ -124,8 +124,8 @@ def learner_problems(config: Config) -> Iterator[tuple[str, str]]:
 
 def env_problems(config: Config) -> Iterator[tuple[str, str]]:
     """Looks the env and its wrappers up, which imports the modules that the config names."""
+    from collectors.envs.lookup import find_spec, find_wrapper
     from collectors.errors import UnusableEnvError
-    from collectors.lookup import find_spec, find_wrapper
 
     lookups = [("env.wrappers", find_wrapper, wrapper) for wrapper in config.env.wrappers]
     for key, find, entry in [("env.id", find_spec, config.env.id), *lookups]:

@@ -12,8 +12,8 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from collectors.spaces import Part, Spaces
-from learners.policy import Policy, loaded_copy, plain_copy
+from collectors.envs.spaces import Part, Spaces
+from learners.acting.policy import Policy, loaded_copy, plain_copy
 from offpolicy.errors import TrainingError
 
 FORMAT_VERSION = 1

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from collectors.collector import Policy
+from collectors.envs.spaces import Part, Spaces
 from collectors.exploration import draw_noise
-from collectors.spaces import Part, Spaces
-from collectors.structure import dotted, leaf_at, to_numpy
-from learners.policy import loaded_copy
+from collectors.support.tree import dotted, leaf_at, to_numpy
+from learners.acting.policy import loaded_copy
 from offpolicy import stored
 from offpolicy.algorithms import policy_of
 

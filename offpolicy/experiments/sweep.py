@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from collectors.errors import UnusableEnvError
-from collectors.process import Child, end_children
+from collectors.support.process import Child, end_children
 from offpolicy.config.schema import CollectorsConfig
 from offpolicy.console import say
 from offpolicy.errors import ConfigError, TrainingError

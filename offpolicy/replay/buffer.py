@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 
-from collectors.structure import map_leaves, to_numpy
+from collectors.support.tree import map_leaves, to_numpy
 from offpolicy.atomic import atomic_write
 from offpolicy.replay import episode_data, files, indexing
 from offpolicy.replay.arguments import check_count, check_sampling, checked_device, exponent_of

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from collectors.structure import to_numpy
+from collectors.support.tree import to_numpy
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.ring import Ring
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from collectors.structure import map_leaves, to_numpy
+from collectors.support.tree import map_leaves, to_numpy
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.packing import PackedRows
 from offpolicy.replay.ring import Ring

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from collectors.structure import (
+from collectors.support.tree import (
     ArraySpec,
     Path,
     Structure,

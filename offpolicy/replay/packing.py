@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from collectors.structure import leaf_at, to_numpy
+from collectors.support.tree import leaf_at, to_numpy
 from offpolicy.replay.layout import CLOSED, EPISODE, STEP, Field, Layout
 
 VALID_FLAG_PAIRS = {

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from collectors.structure import ArraySpec, spec, structure_of
+from collectors.support.tree import ArraySpec, spec, structure_of
 from offpolicy.replay.arguments import check_count
 from offpolicy.shared.segment import Segment
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from collectors.structure import to_numpy
+from collectors.support.tree import to_numpy
 from offpolicy.replay.layout import CLOSED, EPISODE_DATA
 from offpolicy.replay.packing import PackedRows
 from offpolicy.replay.ring import Ring

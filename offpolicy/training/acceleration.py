@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import torch
 
+from learners.acceleration.aot import CompiledStep
+from learners.acceleration.cuda_graph import CapturedStep
 from learners.actor_critic import ActorCritic
-from learners.captured import CapturedStep
-from learners.compiled import CompiledStep
 from learners.interface import Batch
 from offpolicy.algorithms import Learner
 from offpolicy.config.schema import Config

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from collectors.collector import CollectorOptions
-from collectors.describe import stand_in_warning
-from collectors.envs import Envs
-from collectors.spaces import Spaces
-from learners.policy import acting_copy, loaded_copy
+from collectors.envs.adapter import Envs
+from collectors.envs.describe import stand_in_warning
+from collectors.envs.spaces import Spaces
+from learners.acting.policy import acting_copy, loaded_copy
 from offpolicy.algorithms import Learner
 from offpolicy.config.identity import learning_settings
 from offpolicy.config.schema import Config

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from collectors.envs import Episode
+from collectors.envs.adapter import Episode
 from collectors.evaluation import EvaluationPlan
 from offpolicy.training.worker import Assignment, News, Ready
 

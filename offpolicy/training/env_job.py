@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from collectors.describe import SpaceOptions
-from collectors.envs import Envs
-from collectors.factory import EnvFactory
-from collectors.lookup import find_spec
+from collectors.envs.adapter import Envs
+from collectors.envs.describe import SpaceOptions
+from collectors.envs.factory import EnvFactory
+from collectors.envs.lookup import find_spec
 from offpolicy.config.schema import Config
 from offpolicy.errors import ConfigError
 

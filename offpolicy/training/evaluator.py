@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from collectors.collector import Policy
-from collectors.envs import Envs, Episode
+from collectors.envs.adapter import Envs, Episode
 from collectors.evaluation import EvaluationPlan, evaluate
 from offpolicy.shared.weights import WeightsBoard
 from offpolicy.training.failures import blaming

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from collectors.structure import map_leaves
+from collectors.support.tree import map_leaves
 from learners.interface import Batch
 from offpolicy.config.schema import Config
 from offpolicy.console import warn

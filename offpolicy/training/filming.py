@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from collectors.collector import Policy
-from collectors.envs import Envs
+from collectors.envs.adapter import Envs
 from collectors.errors import UnusableEnvError
 from collectors.evaluation import EvaluationPlan, evaluate
-from collectors.process import ONE_THREAD, Child, end_children, protect_closing
+from collectors.support.process import ONE_THREAD, Child, end_children, protect_closing
 from offpolicy.training.env_job import EnvJob
 
 DEFAULT_FPS = 30.0

@@ -1,6 +1,6 @@
 """Whether a config suits its env and this machine, once the env has told its spaces."""
 
-from collectors.spaces import Spaces
+from collectors.envs.spaces import Spaces
 from offpolicy.algorithms import learner_class
 from offpolicy.config.algorithms import BUILT_IN
 from offpolicy.config.schema import Config

@@ -8,8 +8,8 @@ from itertools import pairwise
 import torch
 from threadpoolctl import threadpool_limits
 
-from collectors.spaces import Spaces
-from learners.networks import IMAGE_CHANNELS
+from collectors.envs.spaces import Spaces
+from learners.networks.network import IMAGE_CHANNELS
 from offpolicy.config.schema import AlgoConfig, Config
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from collectors.envs import Episode
+from collectors.envs.adapter import Episode
 from collectors.evaluation import EvaluationPlan
 from offpolicy.training.collection import NewsHandler
 from offpolicy.training.env_job import EnvJob

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from collectors.envs import Episode
+from collectors.envs.adapter import Episode
 from collectors.evaluation import EvaluationPlan
 from offpolicy.console import warn
 from offpolicy.errors import CallbackError

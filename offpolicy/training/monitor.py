@@ -6,7 +6,7 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from collectors.collector import Report
-from collectors.envs import Episode
+from collectors.envs.adapter import Episode
 
 EPISODE_WINDOW = 100  # as in Stable-Baselines3
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import psutil
 
-from collectors.envs import Episode
+from collectors.envs.adapter import Episode
 from collectors.evaluation import EvaluationPlan
-from collectors.process import Child, Terminated, end_children
+from collectors.support.process import Child, Terminated, end_children
 from offpolicy.config.schema import Config
 from offpolicy.errors import TrainingError
 from offpolicy.training.collection import WAIT_SECONDS, NewsHandler

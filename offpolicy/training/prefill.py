@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from collectors.describe import SpaceOptions, describe
-from collectors.spaces import Spaces, select
-from collectors.structure import map_leaves
+from collectors.envs.describe import SpaceOptions, describe
+from collectors.envs.spaces import Spaces, select
+from collectors.support.tree import map_leaves
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError
 from offpolicy.extras import require_extra

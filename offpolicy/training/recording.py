@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from collectors.collector import Claim, Collector, CollectorOptions, Policy
-from collectors.envs import Envs
-from collectors.spaces import stored_structure
-from collectors.structure import map_leaves
+from collectors.envs.adapter import Envs
+from collectors.envs.spaces import stored_structure
+from collectors.support.tree import map_leaves
 from offpolicy.config.schema import Config
 from offpolicy.errors import ConfigError
 from offpolicy.replay.buffer import ReplayBuffer

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from collectors.describe import SpaceOptions
-from collectors.spaces import Spaces, stored_structure
+from collectors.envs.describe import SpaceOptions
+from collectors.envs.spaces import Spaces, stored_structure
 from learners.interface import Settings
 from offpolicy import stored
 from offpolicy.algorithms import Learner, make_learner

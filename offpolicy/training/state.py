@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from collectors.spaces import Spaces
+from collectors.envs.spaces import Spaces
 from offpolicy import stored
 from offpolicy.config.schema import Config
 from offpolicy.console import warn

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import torch
 
+from learners.acting.policy import packed_weights
 from learners.interface import Metrics
-from learners.policy import packed_weights
 from offpolicy.algorithms import Learner
 from offpolicy.errors import TrainingError
 from offpolicy.shared.weights import WeightsBoard

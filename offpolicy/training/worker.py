@@ -11,11 +11,11 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from collectors.collector import Claim, Collector, CollectorOptions, Policy, Report
-from collectors.envs import Envs, Episode
+from collectors.envs.adapter import Envs, Episode
+from collectors.envs.spaces import Spaces
 from collectors.errors import NotFiniteError, UnusableEnvError
 from collectors.evaluation import EvaluationPlan, evaluate
-from collectors.process import Terminated, protect_closing
-from collectors.spaces import Spaces
+from collectors.support.process import Terminated, protect_closing
 from offpolicy.replay.buffer import ReplayBuffer
 from offpolicy.shared.pacer import Pacer
 from offpolicy.shared.weights import WeightsBoard

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from collectors.structure import leaves, map_leaves
+from collectors.support.tree import leaves, map_leaves
 from offpolicy.replay.batches import as_batch, gather
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Draw

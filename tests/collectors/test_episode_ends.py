@@ -6,8 +6,8 @@ import pytest
 import torch
 from gymnasium.vector import AutoresetMode
 
-from collectors.describe import SpaceOptions
-from collectors.envs import Envs
+from collectors.envs.adapter import Envs
+from collectors.envs.describe import SpaceOptions
 from collectors.evaluation import EvaluationPlan, evaluate
 from offpolicy import ConfigError, bootstrap_mask
 from tests.envs import BatchedCounter, Counter

@@ -9,7 +9,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from collectors.describe import SpaceOptions, describe
+from collectors.envs.describe import SpaceOptions, describe
 from collectors.exploration import Exploration
 from offpolicy import ConfigError, load_policy
 from tests.envs import NESTED, OBSERVATION_SPACES, Counter, FourValues, Sampled, WrongShape

@@ -1,9 +1,9 @@
 import torch
 from gymnasium import spaces as gym_spaces
 
-from collectors.describe import SpaceOptions, describe
-from collectors.spaces import stored_structure
-from collectors.structure import map_leaves
+from collectors.envs.describe import SpaceOptions, describe
+from collectors.envs.spaces import stored_structure
+from collectors.support.tree import map_leaves
 from learners.interface import Settings
 from offpolicy.algorithms import learner_class
 from offpolicy.replay.batches import torch_dtype

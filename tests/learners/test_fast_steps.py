@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from learners.captured import CapturedStep, record_cuda_graph
-from learners.compiled import CompiledStep
-from learners.tracing import trace
+from learners.acceleration.aot import CompiledStep
+from learners.acceleration.cuda_graph import CapturedStep, record_cuda_graph
+from learners.acceleration.graph import trace
 from tests.envs import OBSERVATION_SPACES
 from tests.helpers import CUDA, wait_until
 from tests.learners.common import ALGORITHMS, EVERY_PART, VECTOR, make_batch, make_learner

@@ -3,13 +3,13 @@ import pytest
 import torch
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
-from collectors.structure import map_leaves
-from learners.distributions import smoothed, squashed_gaussian
-from learners.inputs import shifted
-from learners.normalizers import Normalizer
+from collectors.support.tree import map_leaves
+from learners.acting.policy import NumpyPolicy, acting_copy, packed_weights
+from learners.losses.distributions import smoothed, squashed_gaussian
+from learners.losses.targets import td_target, twin_loss
+from learners.networks.inputs import shifted
+from learners.networks.normalizers import Normalizer
 from learners.optim import Adam, follow
-from learners.policy import NumpyPolicy, acting_copy, packed_weights
-from learners.targets import td_target, twin_loss
 from tests.envs import OBSERVATION_SPACES
 from tests.learners.common import ALGORITHMS, make_batch, make_learner
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from collectors.spaces import Spaces
-from learners.inputs import Features
+from collectors.envs.spaces import Spaces
 from learners.interface import Settings
+from learners.networks.inputs import Features
 from offpolicy import load_policy
 from offpolicy.algorithms import learner_class
 from tests.helpers import checkpoint, records, small_run

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from learners.interface import Settings
-from learners.normalizers import RewardNormalizer, SparseNormalizer
-from learners.targets import projected
-from learners.values import CategoricalValues, ScalarValues
+from learners.losses.targets import projected
+from learners.losses.values import CategoricalValues, ScalarValues
+from learners.networks.normalizers import RewardNormalizer, SparseNormalizer
 from tests.learners.common import ALGORITHMS, EVERY_PART, make_batch, make_learner
 
 T = torch.tensor

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from collectors.collector import Claim, Collector, Report
-from collectors.structure import map_leaves
+from collectors.support.tree import map_leaves
 from offpolicy.training.worker import CHUNK_SECONDS, Failure, Ready
 
 Weights = tuple[int, int, np.ndarray]  # the version, its step, and the values

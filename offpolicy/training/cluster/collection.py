@@ -5,9 +5,9 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from collectors.envs import Episode
+from collectors.envs.adapter import Episode
 from collectors.evaluation import EvaluationPlan
-from collectors.process import pickled
+from collectors.support.process import pickled
 from offpolicy.config.schema import Config
 from offpolicy.console import warn
 from offpolicy.training.cluster.relay import Relay

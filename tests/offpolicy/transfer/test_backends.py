@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from collectors.structure import leaves, map_leaves
+from collectors.support.tree import leaves, map_leaves
 from offpolicy.replay.batches import as_batch, gather
 from offpolicy.replay.buffer import around
 from offpolicy.replay.layout import Layout

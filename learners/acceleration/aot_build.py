@@ -1,4 +1,4 @@
-"""The process that compiles a learner's step. `learners.compiled` sends it the job."""
+"""The process that compiles a learner's step. `learners.acceleration.aot` sends it the job."""
 
 import contextlib
 import os
@@ -12,10 +12,10 @@ from pathlib import Path
 
 import torch
 
+from learners.acceleration.aot import step_variants
+from learners.acceleration.graph import batch_tensors, trace
 from learners.actor_critic import ActorCritic
-from learners.compiled import step_variants
 from learners.interface import Batch
-from learners.tracing import batch_tensors, trace
 
 
 def build(learner: ActorCritic, batch: Batch, threaded: bool, folder: Path) -> None:

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from collectors.checks import check_observation, checked_call
-from collectors.describe import SpaceOptions, describe
+from collectors.envs.checks import check_observation, checked_call
+from collectors.envs.describe import SpaceOptions, describe
+from collectors.envs.spaces import select
 from collectors.errors import NotFiniteError, UnusableEnvError
-from collectors.spaces import select
-from collectors.structure import dotted, leaves, map_leaves, to_numpy
+from collectors.support.tree import dotted, leaves, map_leaves, to_numpy
 
 AUTORESET_MODES = {"nextstep": "next_step", "samestep": "same_step", "disabled": "disabled"}
 SUCCESS_KEYS = ("is_success", "success")

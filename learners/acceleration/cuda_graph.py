@@ -7,10 +7,10 @@ from typing import TypeAlias
 import torch
 from torch.nn.utils import parameters_to_vector
 
+from learners.acceleration.aot import step_variants
+from learners.acceleration.graph import batch_like, batch_tensors, trace
 from learners.actor_critic import ActorCritic, Step
-from learners.compiled import step_variants
 from learners.interface import Batch, Metrics
-from learners.tracing import batch_like, batch_tensors, trace
 
 # Records a function's work without doing it. Each replay does it, into the same output tensors.
 Recorder: TypeAlias = Callable[[Callable[[], Metrics]], tuple[Callable[[], None], Metrics]]

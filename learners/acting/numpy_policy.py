@@ -14,7 +14,7 @@ Head: TypeAlias = Literal["gaussian", "deterministic", "categorical"]
 
 
 class NumpyPolicy:
-    """Computes what `learners.policy.Policy` does, from its packed weights."""
+    """Computes what `learners.acting.policy.Policy` does, from its packed weights."""
 
     def __init__(
         self,

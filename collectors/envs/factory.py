@@ -9,9 +9,9 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from collectors.checks import OLD_API, CheckedEnv
+from collectors.envs.checks import OLD_API, CheckedEnv
+from collectors.envs.lookup import find_wrapper, import_user_module
 from collectors.errors import UnusableEnvError
-from collectors.lookup import find_wrapper, import_user_module
 from collectors.shmem.vector_env import ShmemVectorEnv
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from learners.interface import Observation, Part, Settings
-from learners.normalizers import Normalizer, SparseNormalizer
+from learners.networks.normalizers import Normalizer, SparseNormalizer
 
 
 class Features(NamedTuple):

@@ -5,9 +5,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from collectors.describe import space_leaves
+from collectors.envs.describe import space_leaves
 from collectors.errors import UnusableEnvError
-from collectors.structure import dotted, leaf_at, to_numpy
+from collectors.support.tree import dotted, leaf_at, to_numpy
 
 OLD_API = (
     "the env follows the old Gym API. reset(seed=, options=) must return (obs, info), and step "

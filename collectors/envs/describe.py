@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
+from collectors.envs.spaces import Part, Spaces
 from collectors.errors import UnusableEnvError
-from collectors.spaces import Part, Spaces
-from collectors.structure import Path, dotted
+from collectors.support.tree import Path, dotted
 
 SMALLEST_IMAGE_SIDE = 8
 UNBOUNDED = 1e30  # some envs write the largest float32 for "no bound"

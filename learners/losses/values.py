@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from learners.interface import Batch, Settings
-from learners.normalizers import RewardNormalizer
-from learners.targets import projected, td_target, twin_loss
+from learners.losses.targets import projected, td_target, twin_loss
+from learners.networks.normalizers import RewardNormalizer
 
 
 class ScalarValues(nn.Module):

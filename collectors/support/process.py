@@ -29,7 +29,7 @@ STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 ORPHAN_GRACE_SECONDS = 5.0
 BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); "
-    "from collectors.process import run_child; run_child()"
+    "from collectors.support.process import run_child; run_child()"
 )
 
 

@@ -22,9 +22,9 @@ from pathlib import Path
 import torch
 
 import learners
+from learners.acceleration.graph import batch_like, batch_tensors
 from learners.actor_critic import TENSOR_SETTINGS, ActorCritic
 from learners.interface import Batch, Metrics
-from learners.tracing import batch_like, batch_tensors
 
 
 def compiler() -> str | None:
@@ -86,7 +86,7 @@ class CompiledStep:
             return
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - read when the builder ends
         self._builder = subprocess.Popen(
-            [sys.executable, "-P", "-m", "learners.compile_job"],
+            [sys.executable, "-P", "-m", "learners.acceleration.aot_build"],
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=self._log,

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learners.distributions import squashed_gaussian
-from learners.inputs import Inputs
+from learners.acting.numpy_policy import Head, NumpyPolicy
 from learners.interface import Observation, Settings, Spaces
-from learners.networks import Dense, Network
-from learners.numpy_policy import Head, NumpyPolicy
+from learners.losses.distributions import squashed_gaussian
+from learners.networks.inputs import Inputs
+from learners.networks.network import Dense, Network
 
 
 class Policy(nn.Module):

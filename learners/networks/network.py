@@ -7,8 +7,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from learners.inputs import Features, Inputs
 from learners.interface import Activation, Part, Settings
+from learners.networks.inputs import Features, Inputs
 
 IMAGE_FEATURES = 50  # as in DrQ (Kostrikov et al. 2020)
 IMAGE_CHANNELS = 32

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from collectors.structure import ArraySpec, Path, Structure, dotted, leaf_at, spec, to_numpy
+from collectors.support.tree import ArraySpec, Path, Structure, dotted, leaf_at, spec, to_numpy
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Finding, building and checking envs, and turning their steps into transitions."""

@@ -1,0 +1,1 @@
+"""What everything else builds on: nested arrays, child processes and the machine's limits."""

@@ -1,0 +1,1 @@
+"""The runners of a learner's step: eager, compiled ahead of time, or a CUDA graph."""

@@ -1,0 +1,1 @@
+"""The policy, and the copies of it that act outside the learner."""

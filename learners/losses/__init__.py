@@ -1,0 +1,1 @@
+"""The maths of an update: targets, values, distributions and the temperature."""

@@ -1,0 +1,1 @@
+"""What the actor and the critics are made of."""
