@@ -19,7 +19,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import number, publish, table
-from offpolicy import ReplayBuffer, stored
+from offpolicy import ReplayBuffer
+from offpolicy.storage import format as stored
 
 FAULTS, STEPS, WARM_UP = 10, 16_000, 1000
 SETTINGS = ["pendulum", "resume=true", "run_dir=run", "checkpoint.every=500", "log.every=100"]

@@ -14,7 +14,8 @@ import psutil
 import pytest
 import torch
 
-from offpolicy import ReplayBuffer, stored, train
+from offpolicy import ReplayBuffer, train
+from offpolicy.storage import format as stored
 
 ROOT = Path(__file__).parent.parent
 SPAWN = multiprocessing.get_context("spawn")

@@ -31,7 +31,7 @@ def report(runs, records):
     """Every record has all the tags of a real one, the reported tag among them."""
     from offpolicy import train
     from offpolicy.config.loading import load, to_yaml
-    from offpolicy.training.folder import Summary
+    from offpolicy.storage.run_folder import Summary
 
     real = []
     train("pendulum", "train.total_steps=1100", "eval.episodes=1", on_metrics=real.append)

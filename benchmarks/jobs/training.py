@@ -82,7 +82,7 @@ def limit(algo, obs_dim, action_dim, hidden, batch, bf16=False):
 def has_bf16():
     import torch
 
-    from offpolicy.training import hardware
+    from offpolicy.training import device as hardware
 
     return {"answer": hardware.has_bf16(torch.device("cpu"))}
 

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from offpolicy.training.recording import record
+    from offpolicy.deploy.collect import record
 
     out = options.output_file(arguments.out)
     with playing.policy_in_env(arguments, None) as (config, policy, envs):

@@ -26,11 +26,11 @@ def run(arguments: argparse.Namespace) -> int:
 def _findings(devices: list[Any]) -> Iterator[tuple[str, str]]:
     import torch
 
+    from collectors.support import machine
     from learners.acceleration.aot import cache_root, compiler
-    from offpolicy import machine
     from offpolicy.shared.segment import HAS_MEMFD
-    from offpolicy.training.folder import versions
-    from offpolicy.training.hardware import has_bf16
+    from offpolicy.storage.run_folder import versions
+    from offpolicy.training.device import has_bf16
 
     yield "versions", ", ".join(f"{name} {version}" for name, version in versions().items())
     yield "cores", f"{machine.usable_cores()} usable, of {len(machine.allowed_cpus())} allowed"

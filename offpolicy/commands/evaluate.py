@@ -30,9 +30,9 @@ def run(arguments: argparse.Namespace) -> int:
         require_extra("video")
 
     from collectors.evaluation import EvaluationPlan, evaluate
-    from offpolicy.training.failures import blaming
-    from offpolicy.training.monitor import evaluation_values
-    from offpolicy.training.seeds import COMMAND_SEED, seed_for
+    from offpolicy.collection.failures import blaming
+    from offpolicy.collection.seeds import COMMAND_SEED, seed_for
+    from offpolicy.monitoring.metrics import evaluation_values
 
     with playing.policy_in_env(arguments, arguments.episodes) as (config, policy, envs):
         # Other episodes than those that chose the best policy.
@@ -59,9 +59,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _film(path: Path, config: Any, policy: Any, plan: Any) -> None:
-    from offpolicy import video
-    from offpolicy.training.env_job import EnvJob
-    from offpolicy.training.filming import Film
+    from offpolicy.collection.env_setup import EnvJob
+    from offpolicy.evaluation import video
+    from offpolicy.evaluation.render import Film
 
     job = EnvJob.of(config).for_evaluation(config)
     try:

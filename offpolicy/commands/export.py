@@ -17,15 +17,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from offpolicy.config.loading import load
-    from offpolicy.training.resuming import stored_config
+    from offpolicy.storage.resume_rules import stored_config
 
     require_extra("onnx")
     run_dir, out = arguments.run.expanduser(), options.output_file(arguments.out, ".onnx")
     env = load([stored_config(run_dir)]).env
 
-    from offpolicy import stored
     from offpolicy.algorithms import policy_of
     from offpolicy.deploy import onnx_file
+    from offpolicy.storage import format as stored
 
     policy, spaces = policy_of(stored.find(run_dir, arguments.best))
     model = onnx_file.export(policy, spaces, {"env": env.id, "wrappers_left_out": env.wrappers})

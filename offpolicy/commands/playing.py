@@ -12,12 +12,12 @@ from offpolicy.errors import ConfigError
 def policy_in_env(arguments: argparse.Namespace, episodes: int | None) -> Iterator[tuple[Any, ...]]:
     """The config, the policy and the envs: the evaluation's, or for None one of the training's."""
     from collectors.errors import UnusableEnvError
+    from offpolicy.collection.env_setup import EnvJob
+    from offpolicy.collection.failures import blaming
     from offpolicy.config.loading import load
     from offpolicy.deploy.policy import stored_actor
-    from offpolicy.training.env_job import EnvJob
-    from offpolicy.training.failures import blaming
-    from offpolicy.training.fit import check_env_fits
-    from offpolicy.training.resuming import stored_config
+    from offpolicy.storage.resume_rules import stored_config
+    from offpolicy.training.preflight import check_env_fits
 
     run_dir = arguments.run.expanduser()
     config = load([stored_config(run_dir), *arguments.overrides], find_env=True)

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     def sources() -> list[Any]:
-        from offpolicy.training.resuming import stored_config
+        from offpolicy.storage.resume_rules import stored_config
 
         if any(word.startswith(("run_dir=", "resume=")) for word in arguments.overrides):
             raise ConfigError("a run goes on in its own folder; leave out run_dir and resume")

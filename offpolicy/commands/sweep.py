@@ -7,7 +7,7 @@ from pathlib import Path
 from offpolicy.commands import options, train
 from offpolicy.console import say
 from offpolicy.errors import ConfigError
-from offpolicy.training.signals import StopRequest
+from offpolicy.training.stop import StopRequest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     stop = StopRequest()
     stop.catch_signals()
+    from collectors.support.machine import usable_cores
     from offpolicy.experiments import grid, sweep
-    from offpolicy.machine import usable_cores
 
     out = arguments.out.expanduser() if arguments.out else grid.default_folder(arguments.sources)
     points = grid.points(arguments.sources, arguments.over, out)

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from offpolicy.training.signals import StopRequest
+from offpolicy.training.stop import StopRequest
 
 SOURCES_HELP = "presets, YAML files and key=value overrides; later ones win, overrides over all"
 

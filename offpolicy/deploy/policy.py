@@ -12,8 +12,8 @@ from collectors.envs.spaces import Part, Spaces
 from collectors.exploration import draw_noise
 from collectors.support.tree import dotted, leaf_at, to_numpy
 from learners.acting.policy import loaded_copy
-from offpolicy import stored
 from offpolicy.algorithms import policy_of
+from offpolicy.storage import format as stored
 
 
 class TrainedPolicy:

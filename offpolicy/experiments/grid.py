@@ -17,8 +17,8 @@ from offpolicy.config.schema import Config, value_of
 from offpolicy.config.sources import Assignment, Sources, is_override, is_preset_axis
 from offpolicy.config.values import free_form
 from offpolicy.errors import ConfigError
-from offpolicy.training import resuming
-from offpolicy.training.folder import CONFIG
+from offpolicy.storage import resume_rules
+from offpolicy.storage.run_folder import CONFIG
 
 MOST_POINTS = 10_000
 LONGEST_NAME = 120
@@ -147,7 +147,7 @@ def _changes(point: Point) -> Iterator[str]:
     """A stored run must not pass for the result of other settings."""
     if not (point.folder / CONFIG).exists():
         return
-    before, now = load([point.folder / CONFIG]), resuming.with_absolute_paths(point.config)
+    before, now = load([point.folder / CONFIG]), resume_rules.with_absolute_paths(point.config)
     earlier = learning_settings(before) | {"seed": before.seed}
     for key, value in (learning_settings(now) | {"seed": now.seed}).items():
         if key not in MAY_GROW and as_text(value) != as_text(earlier[key]):

@@ -13,7 +13,7 @@ from offpolicy.config.loading import load
 from offpolicy.config.schema import Config
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError
-from offpolicy.training.folder import CONFIG, METRICS, SUMMARY, Summary
+from offpolicy.storage.run_folder import CONFIG, METRICS, SUMMARY, Summary
 
 DEFAULT_METRICS = ("eval/mean_reward", "rollout/ep_rew_mean")
 

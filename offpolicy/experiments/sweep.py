@@ -11,27 +11,29 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from collectors.errors import UnusableEnvError
+from collectors.support.machine import usable_cores
 from collectors.support.process import Child, end_children
+from offpolicy.collection.env_setup import EnvJob
+from offpolicy.collection.processes import ProcessCollection
+from offpolicy.collection.worker import Ready
 from offpolicy.config.schema import CollectorsConfig
 from offpolicy.console import say
 from offpolicy.errors import ConfigError, TrainingError
 from offpolicy.experiments.grid import Point
 from offpolicy.experiments.sweep_progress import SweepProgress
 from offpolicy.extras import require_extra
-from offpolicy.machine import usable_cores
-from offpolicy.training import resuming
+from offpolicy.storage import resume_rules
 from offpolicy.training.api import train_until
-from offpolicy.training.env_job import EnvJob
-from offpolicy.training.pool import ProcessCollection
-from offpolicy.training.signals import StopRequest
-from offpolicy.training.worker import Ready
+from offpolicy.training.stop import StopRequest
 
 LOG = "log.txt"
 LOOK_SECONDS = 0.2
 
 
 def unfinished(points: Sequence[Point]) -> list[Point]:
-    return [point for point in points if not resuming.already_finished(point.folder, point.config)]
+    return [
+        point for point in points if not resume_rules.already_finished(point.folder, point.config)
+    ]
 
 
 def check(points: Sequence[Point], jobs: int, out: Path, stop: StopRequest) -> None:
@@ -42,8 +44,8 @@ def check(points: Sequence[Point], jobs: int, out: Path, stop: StopRequest) -> N
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise ConfigError(f"{nearest} is not a folder that can be written to; choose another --out")
 
-    from offpolicy.training.fit import check_config_fits
-    from offpolicy.training.hardware import choose_device
+    from offpolicy.training.device import choose_device
+    from offpolicy.training.preflight import check_config_fits
 
     described: dict[str, Ready | None] = {}
     problems: dict[str, str] = {}

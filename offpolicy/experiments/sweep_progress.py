@@ -8,7 +8,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemaining
 
 from offpolicy.console import say
 from offpolicy.experiments.grid import Point
-from offpolicy.training.folder import Summary
+from offpolicy.storage.run_folder import Summary
 
 PLAIN_SECONDS = 30.0
 

@@ -19,7 +19,7 @@ from typing import Any
 
 import psutil
 
-from offpolicy.machine import available_memory, format_bytes
+from collectors.support.machine import available_memory, format_bytes
 from offpolicy.shared.lock import ProcessLock
 
 MAGIC = b"offpolicy shm\0\0\0"

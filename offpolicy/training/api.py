@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from collectors.errors import UnusableEnvError
+from offpolicy.collection.cluster.collection import RayCollection
+from offpolicy.collection.env_setup import EnvJob
+from offpolicy.collection.inline import InlineCollection
+from offpolicy.collection.interface import Collection
+from offpolicy.collection.processes import ProcessCollection
 from offpolicy.config.loading import load, to_yaml
 from offpolicy.config.schema import Config
 from offpolicy.console import say
 from offpolicy.errors import CallbackError, ConfigError, TrainingError
-from offpolicy.training import resuming
-from offpolicy.training.cluster.collection import RayCollection
-from offpolicy.training.collection import Collection
-from offpolicy.training.env_job import EnvJob
-from offpolicy.training.folder import RunFolder, Summary
-from offpolicy.training.inline import InlineCollection
-from offpolicy.training.pool import ProcessCollection
-from offpolicy.training.signals import StopRequest
+from offpolicy.storage import resume_rules
+from offpolicy.storage.run_folder import RunFolder, Summary
+from offpolicy.training.stop import StopRequest
 
 
 def train(
@@ -54,9 +54,9 @@ def train_until(
     with contextlib.closing(RunFolder(config)) as folder:
         made: list[Path] = []
         try:
-            made = resuming.check_live_path(folder.path, config)
-            resuming.check_changes(folder.path, config)
-            summary = resuming.already_finished(folder.path, config)
+            made = resume_rules.check_live_path(folder.path, config)
+            resume_rules.check_changes(folder.path, config)
+            summary = resume_rules.already_finished(folder.path, config)
             summary = summary or _run(config, folder, job, stop, on_metrics)
         except (ConfigError, UnusableEnvError) as error:
             if folder.is_new:
@@ -87,9 +87,9 @@ def _run(
         stack.push(lambda kind, *_: collection.close(patient=kind is not KeyboardInterrupt))
         import torch
 
-        from offpolicy.training.assembly import Assembly
+        from offpolicy.training.build import Assembly
+        from offpolicy.training.device import choose_device
         from offpolicy.training.ending import OUT_OF_MEMORY, run_to_end
-        from offpolicy.training.hardware import choose_device
 
         device = choose_device(config.device)
         if (ready := collection.describe()) is None:
@@ -120,7 +120,7 @@ def _mark_interrupted(run_dir: Path, reason: str | None) -> Summary:
 
 def _stored_form(config: Config) -> str:
     """What `train` accepts as it is, from any working directory."""
-    config = resuming.with_absolute_paths(config)
+    config = resume_rules.with_absolute_paths(config)
     config.resume = False
     return to_yaml(config, leave_out=["run_dir"])
 

@@ -8,10 +8,10 @@ import torch
 from collectors.errors import UnusableEnvError
 from offpolicy.console import say, warn
 from offpolicy.errors import CallbackError, TrainingError
-from offpolicy.training.checkpoints import not_saved
-from offpolicy.training.folder import Summary
+from offpolicy.storage.checkpoints import not_saved
+from offpolicy.storage.run_folder import Summary
+from offpolicy.training.loop import Run
 from offpolicy.training.pacing import advice
-from offpolicy.training.run import Run
 from offpolicy.training.updater import DivergedError
 
 OUT_OF_MEMORY = (

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 from collectors.envs.adapter import Episode
 from collectors.evaluation import EvaluationPlan
+from offpolicy.collection.seeds import EVALUATION_SEED, seed_for
 from offpolicy.console import warn
 from offpolicy.errors import CallbackError
-from offpolicy.training.checkpoints import not_saved
-from offpolicy.training.logs import Logs
-from offpolicy.training.monitor import evaluation_values
-from offpolicy.training.progress import Progress
-from offpolicy.training.seeds import EVALUATION_SEED, seed_for
+from offpolicy.monitoring.metrics import evaluation_values
+from offpolicy.monitoring.progress import Progress
+from offpolicy.monitoring.writers import Logs
+from offpolicy.storage.checkpoints import not_saved
 from offpolicy.training.state import RunState
 
 OnMetrics = Callable[[dict[str, float]], object]

@@ -1,7 +1,7 @@
 """The numbers with which a run sets up its pacer and its collectors' chunks."""
 
+from offpolicy.collection.pacer import Schedule
 from offpolicy.config.schema import Config
-from offpolicy.shared.pacer import Schedule
 
 LEAST_LEAD = 64  # steps; two blocks of updates, so that neither side waits for the other
 LONGEST_CHUNK = 64

@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
+from collectors.support.machine import available_memory, format_bytes
 from offpolicy.config.schema import Config
 from offpolicy.errors import ConfigError
-from offpolicy.machine import available_memory, format_bytes
 
 INDEX_BYTES, PRIORITY_BYTES = 48, 9  # for each row, in the learner's process
 RESERVE_BYTES = 200_000_000  # for the libraries' own growth

@@ -10,8 +10,8 @@ import torch
 from collectors.envs.describe import SpaceOptions
 from collectors.envs.spaces import Spaces, stored_structure
 from learners.interface import Settings
-from offpolicy import stored
 from offpolicy.algorithms import Learner, make_learner
+from offpolicy.collection.seeds import SAMPLER_SEED, seed_for
 from offpolicy.config.schema import Config
 from offpolicy.console import say, warn
 from offpolicy.errors import ConfigError
@@ -22,9 +22,9 @@ from offpolicy.replay.layout import Layout
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Sampler
 from offpolicy.shared.segment import is_segment_file
+from offpolicy.storage import format as stored
+from offpolicy.storage.resume_rules import SHAPING_NETWORKS
 from offpolicy.training.prefill import prefill
-from offpolicy.training.resuming import SHAPING_NETWORKS
-from offpolicy.training.seeds import SAMPLER_SEED, seed_for
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import IO, Any
 
 from collectors.envs.spaces import Spaces
-from offpolicy import stored
+from offpolicy.collection.pacer import Pacer, Schedule
 from offpolicy.config.schema import Config
 from offpolicy.console import warn
+from offpolicy.monitoring.metrics import Monitor
 from offpolicy.replay import files
-from offpolicy.shared.pacer import Pacer, Schedule
-from offpolicy.training.checkpoints import Checkpoints, not_saved
-from offpolicy.training.folder import Summary
-from offpolicy.training.monitor import Monitor
-from offpolicy.training.signals import StopRequest
+from offpolicy.storage import format as stored
+from offpolicy.storage.checkpoints import Checkpoints, not_saved
+from offpolicy.storage.run_folder import Summary
 from offpolicy.training.start import Replay
+from offpolicy.training.stop import StopRequest
 from offpolicy.training.updater import Updater
 
 

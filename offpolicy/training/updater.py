@@ -11,10 +11,10 @@ from learners.acting.policy import packed_weights
 from learners.interface import Metrics
 from offpolicy.algorithms import Learner
 from offpolicy.errors import TrainingError
+from offpolicy.monitoring.metrics import Monitor
 from offpolicy.shared.weights import WeightsBoard
 from offpolicy.training.acceleration import Acceleration
-from offpolicy.training.feed import Feed
-from offpolicy.training.monitor import Monitor
+from offpolicy.training.batch_source import Feed
 from offpolicy.transfer.readback import Readback
 
 

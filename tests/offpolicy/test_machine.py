@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from offpolicy import machine
-from offpolicy.training.cores import free_threads
+from collectors.support import machine
+from offpolicy.training.threads import free_threads
 
 VERSION_2 = {"cpu.max": "300000 100000", "memory.max": "900", "memory.current": "500"}
 VERSION_2 |= {"memory.stat": "anon 300\ninactive_file 150\nactive_file 50\n"}

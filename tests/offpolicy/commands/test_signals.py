@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from offpolicy import stored
+from offpolicy.storage import format as stored
 from tests.helpers import (
     Command,
     checkpoint,

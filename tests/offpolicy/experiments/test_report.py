@@ -11,7 +11,7 @@ from offpolicy.config.loading import load, to_yaml
 from offpolicy.experiments.groups import groups_of
 from offpolicy.experiments.records import find_runs, read_runs
 from offpolicy.experiments.statistics import aggregate, estimate
-from offpolicy.training.folder import Summary
+from offpolicy.storage.run_folder import Summary
 from tests.helpers import small_run
 
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from offpolicy.collection.pacer import Pacer, Schedule
 from offpolicy.replay.buffer import around
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.ring import Ring
-from offpolicy.shared.pacer import Pacer, Schedule
 from offpolicy.shared.weights import WeightsBoard
 from tests.helpers import numbered
 

@@ -12,7 +12,8 @@ import torch
 from gymnasium import spaces
 
 from learners.sac import SAC
-from offpolicy import ConfigError, TrainingError, load_policy, stored
+from offpolicy import ConfigError, TrainingError, load_policy
+from offpolicy.storage import format as stored
 from offpolicy.training import resources
 from tests.envs import Sampled
 from tests.helpers import (
@@ -168,7 +169,7 @@ def test_on_metrics_can_stop_a_run_and_its_exception_reaches_the_caller():
 
 def test_a_replay_beyond_the_containers_memory_is_refused_with_a_capacity_that_fits(monkeypatch):
     Path("memory.max").write_text(str(8 * 10**9))
-    monkeypatch.setattr("offpolicy.machine.CGROUP_ROOT", Path())
+    monkeypatch.setattr("collectors.support.machine.CGROUP_ROOT", Path())
     make_env = partial(Sampled, spaces.Box(0, 255, (3, 84, 84), np.uint8))
     with pytest.raises(ConfigError, match=r"about 42\.\d GB") as caught:
         small_run("replay.capacity=1e6", make_env=make_env)

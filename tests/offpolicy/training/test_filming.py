@@ -12,8 +12,9 @@ from PIL import Image, ImageSequence
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
-from offpolicy import ConfigError, video
+from offpolicy import ConfigError
 from offpolicy.commands.main import main
+from offpolicy.evaluation import video
 from tests.helpers import small_run, small_words
 
 pytestmark = pytest.mark.slow

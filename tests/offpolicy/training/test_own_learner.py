@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from examples.ddpg import DDPG
-from offpolicy import ConfigError, TrainingError, load_policy, stored, train
+from offpolicy import ConfigError, TrainingError, load_policy, train
 from offpolicy.commands.main import main
+from offpolicy.storage import format as stored
 from tests.helpers import checkpoint, records, small_run, small_words
 
 pytestmark = pytest.mark.slow

@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from offpolicy import ConfigError, TrainingError
+from offpolicy.collection.cluster import relay
 from offpolicy.config.loading import load
-from offpolicy.training.cluster import relay
 from tests import namespaces
 from tests.helpers import (
     Command,

@@ -7,7 +7,8 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from offpolicy import ConfigError, ReplayBuffer, bootstrap_mask, load_policy, stored, train
+from offpolicy import ConfigError, ReplayBuffer, bootstrap_mask, load_policy, train
+from offpolicy.storage import format as stored
 from tests.helpers import ROOT, checkpoint, numbered, records, small_run, stored_replay
 
 STORED = ROOT / "tests" / "stored" / "format-1"

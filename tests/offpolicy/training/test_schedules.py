@@ -56,7 +56,7 @@ def test_each_update_gets_a_batch_of_its_own(batches):
 
 @pytest.mark.slow
 def test_four_collectors_share_one_warm_up_and_have_their_own_seeds(monkeypatch):
-    from offpolicy.training.feed import Feed
+    from offpolicy.training.batch_source import Feed
 
     held, original = [], Feed.batches
     monkeypatch.setattr(

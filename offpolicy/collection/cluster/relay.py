@@ -12,11 +12,11 @@ from typing import Any
 
 import cloudpickle
 
+from offpolicy.collection.cluster.actor import RemoteCollector
+from offpolicy.collection.failures import LEAST_STARTUP_SECONDS, error_for
+from offpolicy.collection.worker import WAIT_SECONDS, Assignment, Failure, News, Ready
 from offpolicy.config.schema import CollectorsConfig
 from offpolicy.errors import TrainingError
-from offpolicy.training.cluster.actor import RemoteCollector
-from offpolicy.training.failures import LEAST_STARTUP_SECONDS, error_for
-from offpolicy.training.worker import WAIT_SECONDS, Assignment, Failure, News, Ready
 
 CLOSE_SECONDS = 2.0
 JOIN_SECONDS = 5.0

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from collectors.errors import NotFiniteError, UnusableEnvError
+from offpolicy.collection.seeds import COLLECTOR_SEED, seed_for
+from offpolicy.collection.worker import Failure, Ready
 from offpolicy.config.schema import Config
 from offpolicy.console import warn
 from offpolicy.errors import TrainingError
-from offpolicy.training.seeds import COLLECTOR_SEED, seed_for
-from offpolicy.training.worker import Failure, Ready
 
 SIGNAL_SECONDS = 0.2  # a scheduler may signal each process in turn, and us a moment later
 LEAST_STARTUP_SECONDS = 20.0  # a short timeout is meant for steps, not for importing a simulator

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from collectors.envs.adapter import Episode
 from collectors.evaluation import EvaluationPlan
-from offpolicy.training.worker import Assignment, News, Ready
+from offpolicy.collection.worker import Assignment, News, Ready
 
 NewsHandler = Callable[[int, News], None]
 

@@ -9,7 +9,7 @@ from offpolicy.config.schema import PATHS, Config, assign, value_of
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError
 from offpolicy.shared.segment import is_segment_file
-from offpolicy.training.folder import CONFIG, Summary
+from offpolicy.storage.run_folder import CONFIG, Summary
 
 SHAPING_NETWORKS = (
     *("hidden", "actor_hidden", "critic_activation", "layer_norm", "atoms", "value_limit"),

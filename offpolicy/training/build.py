@@ -13,35 +13,36 @@ from collectors.envs.describe import stand_in_warning
 from collectors.envs.spaces import Spaces
 from learners.acting.policy import acting_copy, loaded_copy
 from offpolicy.algorithms import Learner
+from offpolicy.collection.env_setup import EnvJob
+from offpolicy.collection.failures import blaming
+from offpolicy.collection.interface import Collection, Watch
+from offpolicy.collection.pacer import Pacer, Schedule
+from offpolicy.collection.worker import Assignment, News, Ready
 from offpolicy.config.identity import learning_settings
 from offpolicy.config.schema import Config
 from offpolicy.console import say, warn
 from offpolicy.errors import ConfigError
+from offpolicy.evaluation.clips import Clips, require_filmable
+from offpolicy.evaluation.evaluator import Evaluator
+from offpolicy.monitoring.metrics import Monitor
+from offpolicy.monitoring.progress import Progress
+from offpolicy.monitoring.timeline import trace_run, write_timeline
+from offpolicy.monitoring.writers import Logs
 from offpolicy.replay.hindsight import RewardFunction
-from offpolicy.shared.pacer import Pacer, Schedule
+from offpolicy.storage.checkpoints import Checkpoints
+from offpolicy.storage.run_folder import TRACE
 from offpolicy.tracing import Tracer
-from offpolicy.training import hardware, pacing, resources, start
+from offpolicy.training import device as hardware
+from offpolicy.training import pacing, resources, start
 from offpolicy.training.acceleration import Acceleration, repays_compiling
-from offpolicy.training.checkpoints import Checkpoints
-from offpolicy.training.clips import Clips, require_filmable
-from offpolicy.training.collection import Collection, Watch
-from offpolicy.training.cores import CoreBudget
-from offpolicy.training.env_job import EnvJob
-from offpolicy.training.evaluator import Evaluator
-from offpolicy.training.failures import blaming
-from offpolicy.training.feed import Feed
-from offpolicy.training.fit import check_config_fits, check_env_fits
-from offpolicy.training.folder import TRACE
-from offpolicy.training.logs import Logs
+from offpolicy.training.batch_source import Feed
+from offpolicy.training.loop import Run
 from offpolicy.training.milestones import Milestones, OnMetrics
-from offpolicy.training.monitor import Monitor
-from offpolicy.training.progress import Progress
-from offpolicy.training.run import Run
-from offpolicy.training.signals import StopRequest
+from offpolicy.training.preflight import check_config_fits, check_env_fits
 from offpolicy.training.state import RunState
-from offpolicy.training.timeline import trace_run, write_timeline
+from offpolicy.training.stop import StopRequest
+from offpolicy.training.threads import CoreBudget
 from offpolicy.training.updater import Updater
-from offpolicy.training.worker import Assignment, News, Ready
 from offpolicy.transfer.readback import Readback
 from offpolicy.transfer.streams import streams_for
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from collectors.collector import Claim, Collector, Report
 from collectors.support.tree import map_leaves
-from offpolicy.training.worker import CHUNK_SECONDS, Failure, Ready
+from offpolicy.collection.worker import CHUNK_SECONDS, Failure, Ready
 
 Weights = tuple[int, int, np.ndarray]  # the version, its step, and the values
 

@@ -4,10 +4,10 @@ import math
 import time
 from dataclasses import dataclass
 
-from offpolicy.training.collection import Collection, Watch
-from offpolicy.training.cores import CoreBudget
+from offpolicy.collection.interface import Collection, Watch
 from offpolicy.training.milestones import Milestones
 from offpolicy.training.state import RunState
+from offpolicy.training.threads import CoreBudget
 
 
 @dataclass

@@ -10,10 +10,10 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from collectors.support.machine import usable_cores
 from offpolicy.config.schema import CollectorsConfig
 from offpolicy.errors import ConfigError
 from offpolicy.extras import require_extra
-from offpolicy.machine import usable_cores
 
 KNOCK_SECONDS = 5.0
 JOIN_SECONDS = 20.0

@@ -8,9 +8,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
 
-from offpolicy import stored
 from offpolicy.atomic import atomic_write, flush, partial_name
 from offpolicy.console import warn
+from offpolicy.storage import format as stored
 
 
 class Checkpoints:

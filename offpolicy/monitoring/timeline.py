@@ -6,7 +6,7 @@ from typing import Any
 
 from offpolicy.console import warn
 from offpolicy.tracing import Tracer
-from offpolicy.training.run import Run
+from offpolicy.training.loop import Run
 from offpolicy.transfer.streams import DeviceClock
 
 

@@ -12,18 +12,18 @@ import psutil
 from collectors.envs.adapter import Episode
 from collectors.evaluation import EvaluationPlan
 from collectors.support.process import Child, Terminated, end_children
-from offpolicy.config.schema import Config
-from offpolicy.errors import TrainingError
-from offpolicy.training.collection import WAIT_SECONDS, NewsHandler
-from offpolicy.training.env_job import EnvJob
-from offpolicy.training.failures import (
+from offpolicy.collection.env_setup import EnvJob
+from offpolicy.collection.failures import (
     LEAST_STARTUP_SECONDS,
     SIGNAL_SECONDS,
     Restarts,
     error_for,
     require_same_spaces,
 )
-from offpolicy.training.worker import Assignment, Failure, News, Ready, serve
+from offpolicy.collection.interface import WAIT_SECONDS, NewsHandler
+from offpolicy.collection.worker import Assignment, Failure, News, Ready, serve
+from offpolicy.config.schema import Config
+from offpolicy.errors import TrainingError
 
 STOP_SECONDS = 2.0
 LONGEST_COUNTED_GAP = 1.0  # between two looks at a collector; more means that we were suspended

@@ -18,7 +18,7 @@ from collectors.envs.adapter import Envs
 from collectors.errors import UnusableEnvError
 from collectors.evaluation import EvaluationPlan, evaluate
 from collectors.support.process import ONE_THREAD, Child, end_children, protect_closing
-from offpolicy.training.env_job import EnvJob
+from offpolicy.collection.env_setup import EnvJob
 
 DEFAULT_FPS = 30.0
 SILENT_SECONDS = 60.0

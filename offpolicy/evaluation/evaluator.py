@@ -6,8 +6,8 @@ from typing import Any
 from collectors.collector import Policy
 from collectors.envs.adapter import Envs, Episode
 from collectors.evaluation import EvaluationPlan, evaluate
+from offpolicy.collection.failures import blaming
 from offpolicy.shared.weights import WeightsBoard
-from offpolicy.training.failures import blaming
 
 
 class Evaluator:

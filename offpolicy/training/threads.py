@@ -13,8 +13,8 @@ import time
 import psutil
 import torch
 
+from collectors.support.machine import allowed_cpus, usable_cores
 from offpolicy.config.schema import Config
-from offpolicy.machine import allowed_cpus, usable_cores
 
 FLOPS_PER_THREAD = 5e7  # with less of an update than this, a thread costs more than it saves
 MOST_THREADS = 16

@@ -2,12 +2,12 @@
 
 from collectors.envs.spaces import Spaces
 from offpolicy.algorithms import learner_class
+from offpolicy.collection.worker import Ready
 from offpolicy.config.algorithms import BUILT_IN
 from offpolicy.config.schema import Config
 from offpolicy.errors import ConfigError
 from offpolicy.replay.hindsight import goal_fields
 from offpolicy.training import resources, start
-from offpolicy.training.worker import Ready
 
 
 def check_config_fits(config: Config, ready: Ready) -> None:

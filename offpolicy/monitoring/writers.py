@@ -16,7 +16,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from offpolicy.atomic import atomic_write
 from offpolicy.config.identity import as_text
 from offpolicy.console import warn
-from offpolicy.training.folder import METRICS
+from offpolicy.storage.run_folder import METRICS
 
 
 class Logs:

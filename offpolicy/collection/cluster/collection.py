@@ -8,14 +8,14 @@ from typing import Any
 from collectors.envs.adapter import Episode
 from collectors.evaluation import EvaluationPlan
 from collectors.support.process import pickled
+from offpolicy.collection.cluster.relay import Relay
+from offpolicy.collection.cluster.session import RaySession
+from offpolicy.collection.env_setup import EnvJob
+from offpolicy.collection.failures import SIGNAL_SECONDS, Restarts, require_same_spaces
+from offpolicy.collection.interface import WAIT_SECONDS, NewsHandler
+from offpolicy.collection.worker import Assignment, News, Ready
 from offpolicy.config.schema import Config
 from offpolicy.console import warn
-from offpolicy.training.cluster.relay import Relay
-from offpolicy.training.cluster.session import RaySession
-from offpolicy.training.collection import WAIT_SECONDS, NewsHandler
-from offpolicy.training.env_job import EnvJob
-from offpolicy.training.failures import SIGNAL_SECONDS, Restarts, require_same_spaces
-from offpolicy.training.worker import Assignment, News, Ready
 
 
 class RayCollection:

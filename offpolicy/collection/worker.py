@@ -16,11 +16,11 @@ from collectors.envs.spaces import Spaces
 from collectors.errors import NotFiniteError, UnusableEnvError
 from collectors.evaluation import EvaluationPlan, evaluate
 from collectors.support.process import Terminated, protect_closing
+from offpolicy.collection.env_setup import EnvJob
+from offpolicy.collection.pacer import Pacer
 from offpolicy.replay.buffer import ReplayBuffer
-from offpolicy.shared.pacer import Pacer
 from offpolicy.shared.weights import WeightsBoard
 from offpolicy.tracing import Slice, Tracer
-from offpolicy.training.env_job import EnvJob
 
 CHUNK_SECONDS = 0.05  # a slow env's rows reach the learner at least this often
 WAIT_SECONDS = 0.25

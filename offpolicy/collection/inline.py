@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from collectors.envs.adapter import Episode
 from collectors.evaluation import EvaluationPlan
-from offpolicy.training.collection import NewsHandler
-from offpolicy.training.env_job import EnvJob
-from offpolicy.training.failures import blaming
-from offpolicy.training.seeds import COLLECTOR_SEED, seed_for
-from offpolicy.training.worker import Assignment, Ready, Worker
+from offpolicy.collection.env_setup import EnvJob
+from offpolicy.collection.failures import blaming
+from offpolicy.collection.interface import NewsHandler
+from offpolicy.collection.seeds import COLLECTOR_SEED, seed_for
+from offpolicy.collection.worker import Assignment, Ready, Worker
 
 
 class InlineCollection:

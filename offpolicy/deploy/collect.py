@@ -8,11 +8,11 @@ from collectors.collector import Claim, Collector, CollectorOptions, Policy
 from collectors.envs.adapter import Envs
 from collectors.envs.spaces import stored_structure
 from collectors.support.tree import map_leaves
+from offpolicy.collection.failures import blaming
+from offpolicy.collection.seeds import COMMAND_SEED, seed_for
 from offpolicy.config.schema import Config
 from offpolicy.errors import ConfigError
 from offpolicy.replay.buffer import ReplayBuffer
-from offpolicy.training.failures import blaming
-from offpolicy.training.seeds import COMMAND_SEED, seed_for
 
 CHUNK_STEPS = 32
 

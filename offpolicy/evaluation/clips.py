@@ -9,11 +9,11 @@ from typing import Any
 from collectors.collector import Policy
 from collectors.errors import UnusableEnvError
 from collectors.evaluation import EvaluationPlan
+from offpolicy.collection.env_setup import EnvJob
 from offpolicy.console import warn
+from offpolicy.evaluation.render import Film
 from offpolicy.extras import require_extra
 from offpolicy.shared.weights import WeightsBoard
-from offpolicy.training.env_job import EnvJob
-from offpolicy.training.filming import Film
 
 MOST_FRAMES, MOST_FPS, LONGEST_SIDE = 200, 20.0, 240
 
@@ -31,7 +31,7 @@ class Clips:
 
     def __call__(self, plan: EvaluationPlan) -> bytes:
         """A GIF, or nothing: a lost clip is no reason to lose the run."""
-        from offpolicy.video import gif
+        from offpolicy.evaluation.video import gif
 
         news: Any = self._board.newer_than(0)
         self._policy.load(news[2])

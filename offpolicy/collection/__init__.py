@@ -1,0 +1,1 @@
+"""Runs collectors for a run: inline, as processes or on Ray, paced and supervised."""

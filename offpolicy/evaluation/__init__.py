@@ -1,0 +1,1 @@
+"""Plays and films snapshots of the policy."""

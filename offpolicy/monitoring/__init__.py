@@ -1,0 +1,1 @@
+"""What a run shows of itself: records, their writers, progress and the timeline."""
