@@ -34,7 +34,7 @@ TASKS = {
     "walker2d": Task(0.99, 3000, 255_000),
     "ant": Task(0.98, 3000, 261_000),
 }
-MOST_SECONDS, FRESH_EPISODES, HELD_SHARE = 600, 20, 0.9
+MAX_SECONDS, FRESH_EPISODES, HELD_SHARE = 600, 20, 0.9
 OURS, PEER, PEER_WITH_RECIPE = "offpolicy, `fast`", "SBX, its defaults", "SBX, our recipe"
 
 
@@ -45,7 +45,7 @@ def command(task):
 def ours(task, seed, cold=False):
     def measure():
         with tempfile.TemporaryDirectory() as scratch:
-            words = f"train {command(task)} seed={seed} train.max_seconds={MOST_SECONDS}"
+            words = f"train {command(task)} seed={seed} train.max_seconds={MAX_SECONDS}"
             variables = {"OFFPOLICY_CACHE": f"{scratch}/cache"} if cold else {}
             if not cold:
                 offpolicy(f"{words} compile=true train.total_steps=10100 eval.max_steps=1", scratch)
@@ -83,7 +83,7 @@ def sbx_speed(task, repeat):
 def sbx(with_recipe):
     config = load(command("halfcheetah").split())
     rules = {"every": config.eval.every, "episodes": config.eval.episodes}
-    rules |= {"most_seconds": MOST_SECONDS, "fresh_episodes": FRESH_EPISODES}
+    rules |= {"most_seconds": MAX_SECONDS, "fresh_episodes": FRESH_EPISODES}
     rules |= {
         "threshold": config.train.stop_return,
         "recipe": asdict(config) if with_recipe else None,

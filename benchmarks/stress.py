@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.harness import publish, table
 from offpolicy import ReplayBuffer
-from offpolicy.replay.buffer import around
+from offpolicy.replay.buffer import buffer_from_ring
 from offpolicy.replay.ring import Ring
 
 WRITERS, ENVS, LENGTH, CAPACITY, GAMMA = 4, 8, 13, 200_000, 0.5
@@ -124,7 +124,7 @@ def main(total):
     torch.set_num_threads(1)
     context, random = multiprocessing.get_context("spawn"), np.random.default_rng(0)
     prioritized = ReplayBuffer(CAPACITY, OBS, 2, sampler="prioritized", seed=0)
-    uniform, _ = around(pickle.loads(pickle.dumps(prioritized._open()[0])), 1, None)
+    uniform, _ = buffer_from_ring(pickle.loads(pickle.dumps(prioritized._open()[0])), 1, None)
     acknowledged, allowed = context.RawArray("q", 100_000), context.RawValue("q", CAPACITY // 2)
     ledger, counts, writers = Ledger(), Counter(), {}
     while ledger.rows < total:

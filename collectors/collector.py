@@ -17,7 +17,7 @@ SINK_NAMES = {"action": "actions", "reward": "rewards", "done": "dones", "trunca
 SINK_NAMES |= {name: name for name in ("obs", "next_obs", "critic", "next_critic")}
 
 
-class Policy(Protocol):
+class ActingPolicy(Protocol):
     def load(self, weights: np.ndarray) -> None: ...
     def __call__(self, obs: Any, noise: np.ndarray | None = None) -> np.ndarray: ...
 
@@ -38,7 +38,7 @@ class Claim(NamedTuple):
 
 
 class Pacer(Protocol):
-    def claim(self, num_envs: int, most: int, insist: bool) -> Claim: ...
+    def claim(self, num_envs: int, max_steps: int, ignore_limit: bool) -> Claim: ...
     def release(self) -> None:
         """Say that every step claimed is now stored, or will not be taken."""
 
@@ -68,7 +68,7 @@ class Collector:
     def __init__(
         self,
         envs: Envs,
-        policy: Policy,
+        policy: ActingPolicy,
         weights: WeightSource,
         sink: Sink,
         pacer: Pacer,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from collectors.collector import Policy
+from collectors.collector import ActingPolicy
 from collectors.envs.adapter import Envs, Episode
 
 
@@ -17,7 +17,7 @@ class EvaluationPlan:
 
 
 def evaluate(
-    envs: Envs, policy: Policy, plan: EvaluationPlan, give_up: Callable[[], bool]
+    envs: Envs, policy: ActingPolicy, plan: EvaluationPlan, should_stop: Callable[[], bool]
 ) -> list[Episode]:
     """Play in rounds of one episode an env, so that short episodes are not counted more often.
 
@@ -29,7 +29,7 @@ def evaluate(
         wanted = np.arange(min(envs.count, plan.episodes - len(played)))
         ended: dict[int, Episode] = {}
         for _ in range(plan.max_steps):
-            if give_up():
+            if should_stop():
                 return []
             if episodes := envs.step(policy(envs.observe()["obs"])).episodes:
                 ended = episodes | ended

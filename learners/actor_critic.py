@@ -16,7 +16,7 @@ from learners.networks.inputs import Features, Inputs
 from learners.networks.network import Network, TwinCritic
 from learners.optim import STEPS_FROM_TINY_TO_DENORMAL, Adam
 
-Step: TypeAlias = Callable[[Batch, bool], Metrics]
+StepFunction: TypeAlias = Callable[[Batch, bool], Metrics]
 
 # Settings that a step reads from tensors, so that one compiled update serves all their values.
 TENSOR_SETTINGS = ("gamma", "tau", "lr", "actor_lr", "target_noise", "target_noise_clip")
@@ -52,7 +52,7 @@ class ActorCritic(nn.Module):
         self.device = torch.device(device)
         self.updates = 0
         self.observes = settings.normalize_obs or settings.normalize_rewards
-        self.fast_step: Step | None = None
+        self.fast_step: StepFunction | None = None
         weight_seed, self._noise_seed = map(
             int, np.random.SeedSequence(settings.seed).generate_state(2)
         )
@@ -109,9 +109,9 @@ class ActorCritic(nn.Module):
         shape = (self.noise_draws, rows, self.spaces.action_dim)
         batch = {**batch, "noise": torch.randn(shape, generator=generator, device=self.device)}
         if self._shifts_images:
-            most = self.settings.image_shift
+            limit = self.settings.image_shift
             batch["shifts"] = torch.randint(
-                -most, most + 1, (2, rows, 2), generator=generator, device=self.device
+                -limit, limit + 1, (2, rows, 2), generator=generator, device=self.device
             )
         return batch
 
@@ -137,7 +137,7 @@ class ActorCritic(nn.Module):
         if self.values.normalizer is not None:
             self.values.normalizer.observe(rows["rewards"])
 
-    def adopt(self, state: Mapping[str, Any]) -> None:
+    def load_weights(self, state: Mapping[str, Any]) -> None:
         """Take another learner's state, less its optimisers and its count of updates."""
         networks = {
             key: value

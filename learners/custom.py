@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from learners.interface import Batch, Metrics, Settings, Spaces
 
 
-class PluggedLearner:
+class CustomLearner:
     """Adds what a run needs around it: a count of updates, a seed, and metrics as tensors."""
 
     fast_step: Any = None
@@ -53,7 +53,7 @@ class PluggedLearner:
         self.updates = state["updates"]
         torch.manual_seed(self.settings.seed + self.updates)  # or its first draws would repeat
 
-    def adopt(self, state: Mapping[str, Any]) -> None:
+    def load_weights(self, state: Mapping[str, Any]) -> None:
         self._own.load_state_dict(state["own"])
 
 

@@ -7,7 +7,7 @@ import torch
 from learners.actor_critic import ActorCritic
 from learners.interface import Batch, Metrics
 from learners.losses.temperature import Temperature
-from learners.optim import follow
+from learners.optim import polyak_update
 
 # The paper's 0.98 of the largest entropy holds the policy close to uniform for good.
 ENTROPY_SHARE = 0.5
@@ -48,5 +48,5 @@ class DiscreteSAC(ActorCritic):
             self.temperature.tune(entropy, self.lr)
             metrics |= {"actor_loss": actor_loss.detach(), "entropy": entropy, "ent_coef": alpha}
 
-        follow(self.target_critic, self.critic, self.tau)
+        polyak_update(self.target_critic, self.critic, self.tau)
         return metrics

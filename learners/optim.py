@@ -46,7 +46,7 @@ class Adam(nn.Module):
 
 
 @torch.no_grad()
-def follow(target: nn.Module, online: nn.Module, tau: Tensor) -> None:
+def polyak_update(target: nn.Module, online: nn.Module, tau: Tensor) -> None:
     """Polyak averaging: target += tau * (online - target)."""
     targets: list[Tensor] = list(target.parameters())
     torch._foreach_lerp_(targets, list(online.parameters()), [tau] * len(targets))

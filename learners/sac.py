@@ -6,7 +6,7 @@ from learners.actor_critic import ActorCritic
 from learners.interface import Batch, Metrics
 from learners.losses.distributions import squashed_gaussian
 from learners.losses.temperature import Temperature
-from learners.optim import follow
+from learners.optim import polyak_update
 
 
 class SAC(ActorCritic):
@@ -41,5 +41,5 @@ class SAC(ActorCritic):
             self.temperature.tune(entropy, self.lr)
             metrics |= {"actor_loss": actor_loss.detach(), "entropy": entropy, "ent_coef": alpha}
 
-        follow(self.target_critic, self.critic, self.tau)
+        polyak_update(self.target_critic, self.critic, self.tau)
         return metrics

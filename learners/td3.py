@@ -4,8 +4,8 @@ import torch
 
 from learners.actor_critic import ActorCritic, frozen_copy
 from learners.interface import Batch, Metrics
-from learners.losses.distributions import smoothed
-from learners.optim import follow
+from learners.losses.distributions import smooth_target_action
+from learners.optim import polyak_update
 
 
 class TD3(ActorCritic):
@@ -21,7 +21,9 @@ class TD3(ActorCritic):
 
         with torch.no_grad():
             next_action = self.target_actor(next_state.actor).tanh()
-            next_action = smoothed(next_action, noise, self.target_noise, self.target_noise_clip)
+            next_action = smooth_target_action(
+                next_action, noise, self.target_noise, self.target_noise_clip
+            )
             next_q = self.target_critic(next_state.critic, next_action)
             target = self.values.target(batch, next_q, self.gamma)
 
@@ -36,6 +38,6 @@ class TD3(ActorCritic):
             self.actor_optimizer.minimize(actor_loss, self.actor_lr)
             metrics["actor_loss"] = actor_loss.detach()
 
-            follow(self.target_critic, self.critic, self.tau)
-            follow(self.target_actor, self.actor, self.tau)
+            polyak_update(self.target_critic, self.critic, self.tau)
+            polyak_update(self.target_actor, self.actor, self.tau)
         return metrics

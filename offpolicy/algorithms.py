@@ -8,7 +8,7 @@ from torch import nn
 from collectors.envs.spaces import Spaces
 from learners.acting.policy import Policy
 from learners.actor_critic import ActorCritic
-from learners.custom import PluggedLearner
+from learners.custom import CustomLearner
 from learners.discrete_sac import DiscreteSAC
 from learners.interface import Settings
 from learners.sac import SAC
@@ -16,7 +16,7 @@ from learners.td3 import TD3
 from offpolicy.config.algorithms import BUILT_IN, users_learner
 from offpolicy.errors import ConfigError
 
-Learner: TypeAlias = ActorCritic | PluggedLearner
+Learner: TypeAlias = ActorCritic | CustomLearner
 
 
 def learner_class(name: str, spaces: Spaces) -> type[ActorCritic]:
@@ -35,7 +35,7 @@ def make_learner(
         return learner_class(name, spaces)(spaces, settings, device)
     kind = users_learner(name, settings.kwargs)
     try:
-        return PluggedLearner(kind, spaces, settings, device)
+        return CustomLearner(kind, spaces, settings, device)
     except torch.OutOfMemoryError:
         raise
     except Exception as error:

@@ -15,7 +15,7 @@ from offpolicy.atomic import atomic_write
 # A name, a start and a duration, in nanoseconds of a clock that all processes share.
 Slice: TypeAlias = tuple[str, int, int]
 
-MOST_SLICES = 200_000  # over all lanes: about 20 MB of JSON
+MAX_SLICES = 200_000  # over all lanes: about 20 MB of JSON
 
 
 class Tracer:
@@ -23,7 +23,7 @@ class Tracer:
 
     def __init__(self, lane: str) -> None:
         self._lane = lane
-        self._slices: deque[tuple[str, Slice]] = deque(maxlen=MOST_SLICES)
+        self._slices: deque[tuple[str, Slice]] = deque(maxlen=MAX_SLICES)
         self._wrapped: list[tuple[object, str]] = []
 
     def wrap(self, owner: object, method: str, name: str) -> None:

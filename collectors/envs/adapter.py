@@ -21,7 +21,7 @@ class Episode(NamedTuple):
     success: float | None
 
 
-class Step(NamedTuple):
+class Transitions(NamedTuple):
     """Arrays with a row for each env. They are copies, whatever the env does with its own."""
 
     next_views: dict[str, Any]  # the true next observations, under "obs" and perhaps "critic"
@@ -85,7 +85,7 @@ class Envs:
             self._ended = None
         return self._views
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: np.ndarray) -> Transitions:
         self.steps += 1
         actions = self._for_env(self.spaces.to_env_units(actions))
         result = (
@@ -115,7 +115,9 @@ class Envs:
                 next_views = self._final_views(ended)
             episodes = self.episodes_so_far(np.flatnonzero(ended))
             self._returns[ended] = self._lengths[ended] = 0
-        return Step(next_views, rewards, terminated, ended & ~terminated, self._valid, episodes)
+        return Transitions(
+            next_views, rewards, terminated, ended & ~terminated, self._valid, episodes
+        )
 
     def episodes_so_far(self, indices: np.ndarray) -> dict[int, Episode]:
         success = self.info_values(SUCCESS_KEYS[0])

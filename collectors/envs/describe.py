@@ -11,7 +11,7 @@ from collectors.envs.spaces import Part, Spaces
 from collectors.errors import UnusableEnvError
 from collectors.support.tree import Path, dotted
 
-SMALLEST_IMAGE_SIDE = 8
+MIN_IMAGE_SIDE = 8
 UNBOUNDED = 1e30  # some envs write the largest float32 for "no bound"
 STAND_IN_BOUND = 100.0
 
@@ -99,7 +99,7 @@ def _part(path: Path, space: Any) -> Part:
     if isinstance(space, gym_spaces.Box) and dtype == np.uint8 and 2 <= len(shape) <= 4:
         channels_last = len(shape) > 2 and (shape[-1] <= 4 or shape[-1] < min(shape[-3:-1]))
         sides = shape[-3:-1] if channels_last else shape[-2:]
-        if min(sides) >= SMALLEST_IMAGE_SIDE and space.high.max() == 255:
+        if min(sides) >= MIN_IMAGE_SIDE and space.high.max() == 255:
             return Part(path, "image", shape, "uint8", channels_last=channels_last)
     return Part(path, "vector", shape, "float32" if dtype.kind == "f" else dtype.name)
 

@@ -22,7 +22,7 @@ from collectors.support.process import protect_closing
 from collectors.support.tree import dotted, leaf_at, leaves, map_leaves, structure_of
 
 
-class Worker:
+class EnvWorker:
     """Each public method is a command. `ids` are positions in the whole vector."""
 
     def __init__(self) -> None:
@@ -144,7 +144,7 @@ class Worker:
 
 
 def serve(connection: Connection, may_spin: bool) -> None:
-    channel, worker = Channel(connection.fileno(), may_spin), Worker()
+    channel, worker = Channel(connection.fileno(), may_spin), EnvWorker()
     try:
         channel.send(pickle.dumps((True, None)))
         while True:

@@ -77,9 +77,9 @@ class Workers:
         return reply
 
     def _report_death(self, number: int) -> NoReturn:
-        fate = self._children[number].fate()
+        exit_description = self._children[number].exit_description()
         self.close()
-        raise RuntimeError(f"the worker of envs {self.shares[number]} {fate}") from None
+        raise RuntimeError(f"the worker of envs {self.shares[number]} {exit_description}") from None
 
 
 def core_count() -> int:

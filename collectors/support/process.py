@@ -84,7 +84,7 @@ class Child:
             self.process.wait(max(seconds, 0))
         return self.process.returncode is not None
 
-    def fate(self) -> str:
+    def exit_description(self) -> str:
         if not self.wait(2.0):
             return "closed its connection"
         code = self.process.returncode

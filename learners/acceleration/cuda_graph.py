@@ -9,7 +9,7 @@ from torch.nn.utils import parameters_to_vector
 
 from learners.acceleration.aot import step_variants
 from learners.acceleration.graph import batch_like, batch_tensors, trace
-from learners.actor_critic import ActorCritic, Step
+from learners.actor_critic import ActorCritic, StepFunction
 from learners.interface import Batch, Metrics
 
 # Records a function's work without doing it. Each replay does it, into the same output tensors.
@@ -59,7 +59,7 @@ class CapturedStep:
         return {name: value.clone() for name, value in outputs.items()}
 
 
-def _trial(learner: ActorCritic, step: Step, batch: Batch, train_actor: bool) -> Metrics:
+def _trial(learner: ActorCritic, step: StepFunction, batch: Batch, train_actor: bool) -> Metrics:
     """A step's metrics, and how far it moved the critics' weights, in units of the step size."""
     with _undone(learner):
         before = parameters_to_vector(learner.critic.parameters()).detach()

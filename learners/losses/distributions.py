@@ -23,6 +23,6 @@ def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     return unsquashed.tanh(), (log_density - log_slope).sum(-1)
 
 
-def smoothed(actions: Tensor, noise: Tensor, scale: Tensor, limit: Tensor) -> Tensor:
+def smooth_target_action(actions: Tensor, noise: Tensor, scale: Tensor, limit: Tensor) -> Tensor:
     """Target policy smoothing (Fujimoto et al. 2018, section 5.3), in units of [-1, 1]."""
     return (actions + torch.clamp(scale * noise, -limit, limit)).clamp(-1.0, 1.0)

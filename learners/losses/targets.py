@@ -38,7 +38,7 @@ def td_target(batch: Batch, next_value: Tensor, gamma: Tensor | float) -> Tensor
     return rewards + batch.get("discounts", gamma) * mask * next_value
 
 
-def projected(returns: Tensor, probs: Tensor, atoms: Tensor) -> Tensor:
+def project_onto_atoms(returns: Tensor, probs: Tensor, atoms: Tensor) -> Tensor:
     """Share each return's probability between its two nearest atoms (Bellemare et al. 2017).
 
     returns, probs and the result are [batch, atoms]. Returns beyond the atoms go to the outermost.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from learners.interface import Batch, Settings
-from learners.losses.targets import projected, td_target, twin_loss
+from learners.losses.targets import project_onto_atoms, td_target, twin_loss
 from learners.networks.normalizers import RewardNormalizer
 
 
@@ -66,7 +66,7 @@ class CategoricalValues(ScalarValues):
         lower = torch.where((q[0] <= q[1])[:, None], probs[0], probs[1])
         next_values = self.atoms[:, None].expand(-1, q.shape[1]) + bonus
         returns = self.bootstrap(batch, next_values, gamma).T
-        return projected(returns, probs.mean(0).lerp(lower, self.pessimism), self.atoms)
+        return project_onto_atoms(returns, probs.mean(0).lerp(lower, self.pessimism), self.atoms)
 
     def loss(
         self, outputs: Tensor, target: Tensor, weights: Tensor | None

@@ -33,7 +33,7 @@ class Inputs(nn.Module):
         images = []
         for part in self.image_parts:
             image = _channels_first(_pick(obs, part), part)
-            image = image if shifts is None else shifted(image, shifts)
+            image = image if shifts is None else random_shift(image, shifts)
             images.append(image.float() / 255.0 - 0.5)
         return Features(vector, images)
 
@@ -54,7 +54,7 @@ class Inputs(nn.Module):
         return columns[0] if len(columns) == 1 else torch.cat(columns, dim=1)
 
 
-def shifted(images: Tensor, shifts: Tensor) -> Tensor:
+def random_shift(images: Tensor, shifts: Tensor) -> Tensor:
     """Move each image by its whole pixels, repeating the edge (Kostrikov et al. 2020).
 
     images is [batch, channels, height, width] and shifts [batch, 2].

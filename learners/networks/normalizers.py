@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from learners.acting.numpy_policy import NORMALIZED_LIMIT
 
 TYPICAL_VALUE = 10.0  # well above a new critic's outputs, and near enough to be reached soon
-LONGEST_HORIZON = 1000.0
+MAX_HORIZON = 1000.0
 
 
 class Normalizer(nn.Module):
@@ -85,7 +85,7 @@ class RewardNormalizer(nn.Module):
     def __init__(self, gamma: float) -> None:
         super().__init__()
         self.register_buffer("scale", torch.ones(()))
-        self.typical_reward = TYPICAL_VALUE * max(1 - gamma, 1 / LONGEST_HORIZON)
+        self.typical_reward = TYPICAL_VALUE * max(1 - gamma, 1 / MAX_HORIZON)
         self.count, self.squares = 0, 0.0
 
     def observe(self, rewards: Tensor) -> None:

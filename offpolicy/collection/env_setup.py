@@ -13,14 +13,14 @@ from offpolicy.errors import ConfigError
 
 
 @dataclass(frozen=True)
-class EnvJob:
+class EnvSetup:
     factory: EnvFactory
     num_envs: int
     options: SpaceOptions
     autoreset: str | None
 
     @staticmethod
-    def of(config: Config, make_env: Callable[..., Any] | None = None) -> "EnvJob":
+    def of(config: Config, make_env: Callable[..., Any] | None = None) -> "EnvSetup":
         env = config.env
         if make_env is not None and not callable(make_env):
             raise ConfigError("make_env must be a function that builds the env, such as a lambda")
@@ -39,9 +39,9 @@ class EnvJob:
             workers=env.workers,
         )
         options = SpaceOptions(env.action_low, env.action_high, env.actor_keys, env.critic_keys)
-        return EnvJob(factory, env.num_envs, options, env.autoreset)
+        return EnvSetup(factory, env.num_envs, options, env.autoreset)
 
-    def for_evaluation(self, config: Config) -> "EnvJob":
+    def for_evaluation(self, config: Config) -> "EnvSetup":
         kwargs = self.factory.kwargs | config.eval.env_kwargs
         count = min(self.num_envs, max(config.eval.episodes, 1))
         return replace(self, factory=replace(self.factory, kwargs=kwargs), num_envs=count)

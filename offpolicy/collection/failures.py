@@ -5,13 +5,13 @@ from contextlib import contextmanager
 
 from collectors.errors import NotFiniteError, UnusableEnvError
 from offpolicy.collection.seeds import COLLECTOR_SEED, seed_for
-from offpolicy.collection.worker import Failure, Ready
+from offpolicy.collection.worker import CollectorFailure, EnvInfo
 from offpolicy.config.schema import Config
 from offpolicy.console import warn
 from offpolicy.errors import TrainingError
 
 SIGNAL_SECONDS = 0.2  # a scheduler may signal each process in turn, and us a moment later
-LEAST_STARTUP_SECONDS = 20.0  # a short timeout is meant for steps, not for importing a simulator
+MIN_STARTUP_SECONDS = 20.0  # a short timeout is meant for steps, not for importing a simulator
 
 
 class BadValueError(TrainingError):
@@ -35,7 +35,7 @@ class Restarts:
         warn(f"{error}\nrestarting {name} ({self._spent} of collectors.restarts={self._allowed})")
 
 
-def require_same_spaces(number: int, ready: Ready | None, first: Ready | None) -> None:
+def require_same_spaces(number: int, ready: EnvInfo | None, first: EnvInfo | None) -> None:
     if ready != first:
         raise UnusableEnvError(
             f"the env of collector {number} is {ready}, but that of collector 0 is {first}. "
@@ -43,7 +43,7 @@ def require_same_spaces(number: int, ready: Ready | None, first: Ready | None) -
         )
 
 
-def error_for(name: str, failure: Failure) -> Exception:
+def error_for(name: str, failure: CollectorFailure) -> Exception:
     if failure.kind is UnusableEnvError:
         return UnusableEnvError(failure.text)
     if failure.kind is NotFiniteError:
@@ -52,11 +52,11 @@ def error_for(name: str, failure: Failure) -> Exception:
 
 
 @contextmanager
-def blaming(name: str) -> Iterator[None]:
+def attribute_errors_to(name: str) -> Iterator[None]:
     """Report an env's exception in this process as a collector's process would."""
     try:
         yield
     except TrainingError:  # a collector's, noticed meanwhile
         raise
     except Exception as error:
-        raise error_for(name, Failure.of(error)) from error
+        raise error_for(name, CollectorFailure.of(error)) from error

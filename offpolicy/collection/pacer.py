@@ -87,16 +87,16 @@ class Pacer:
     def stop(self) -> None:
         self._values[STOP] = 1
 
-    def claim(self, collector: int, num_envs: int, most: int, insist: bool) -> Claim:
+    def claim(self, collector: int, num_envs: int, max_steps: int, ignore_limit: bool) -> Claim:
         values = self._values
         with self._segment.lock:
             # Claims first: rows are committed before their claim is released, so this order can
             # count a chunk twice for a moment, but never miss one.
             taken = sum(values[2 + CLAIMED :: 3]) + self.env_steps
-            limit = self.total_steps if insist else values[LIMIT]
+            limit = self.total_steps if ignore_limit else values[LIMIT]
             if random := taken < self._random_until:
                 limit = min(limit, self._random_until)
-            steps = 0 if values[STOP] else min(max(-((taken - limit) // num_envs), 0), most)
+            steps = 0 if values[STOP] else min(max(-((taken - limit) // num_envs), 0), max_steps)
             self._slot(collector)[CLAIMED] += steps * num_envs
         return Claim(steps, taken, random)
 

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-from collectors.collector import Claim, Collector, CollectorOptions, Policy, Report
+from collectors.collector import ActingPolicy, Claim, Collector, CollectorOptions, Report
 from collectors.envs.adapter import Envs, Episode
 from collectors.envs.spaces import Spaces
 from collectors.errors import NotFiniteError, UnusableEnvError
 from collectors.evaluation import EvaluationPlan, evaluate
 from collectors.support.process import Terminated, protect_closing
-from offpolicy.collection.env_setup import EnvJob
+from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.pacer import Pacer
 from offpolicy.replay.buffer import ReplayBuffer
 from offpolicy.shared.weights import WeightsBoard
@@ -27,42 +27,42 @@ WAIT_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
-class Assignment:
+class CollectorSetup:
     buffer: ReplayBuffer
     pacer: Pacer
     board: WeightsBoard
-    policy: Policy
+    policy: ActingPolicy
     options: CollectorOptions
     trace: bool
 
 
-class Ready(NamedTuple):
+class EnvInfo(NamedTuple):
     spaces: Spaces
     num_envs: int
 
 
-class News(NamedTuple):
+class CollectorReport(NamedTuple):
     report: Report
     slices: list[Slice]
 
 
-class Failure(NamedTuple):
+class CollectorFailure(NamedTuple):
     kind: type[BaseException]  # UnusableEnvError, NotFiniteError, Terminated or Exception
     text: str
 
     @staticmethod
-    def of(error: BaseException) -> "Failure":
+    def of(error: BaseException) -> "CollectorFailure":
         for kind in (UnusableEnvError, NotFiniteError):
             if isinstance(error, kind):
-                return Failure(kind, str(error))
+                return CollectorFailure(kind, str(error))
         text = "".join(traceback.format_exception(error)).rstrip()
-        return Failure(Terminated if isinstance(error, Terminated) else Exception, text)
+        return CollectorFailure(Terminated if isinstance(error, Terminated) else Exception, text)
 
 
 class Worker:
     """Serves its collector as sink and pacer, and shows the learner that it is alive."""
 
-    def __init__(self, envs: Envs, assignment: Assignment, number: int, seed: int) -> None:
+    def __init__(self, envs: Envs, assignment: CollectorSetup, number: int, seed: int) -> None:
         self._assignment, self._pacer, self._number = assignment, assignment.pacer, number
         self.tracer = Tracer(f"collector {number}")
         self.collector = Collector(
@@ -74,9 +74,9 @@ class Worker:
             self.tracer.wrap(assignment.buffer, "add", "replay/add")
             self.tracer.wrap(self, "wait", "waiting")
 
-    def claim(self, num_envs: int, most: int, insist: bool) -> Claim:
+    def claim(self, num_envs: int, max_steps: int, ignore_limit: bool) -> Claim:
         self._pacer.beat(self._number, idle=True)
-        claim = self._pacer.claim(self._number, num_envs, most, insist)
+        claim = self._pacer.claim(self._number, num_envs, max_steps, ignore_limit)
         self._pacer.beat(self._number)
         return claim
 
@@ -96,16 +96,16 @@ class Worker:
         connection.poll(WAIT_SECONDS)
         self.collector.report.waited += time.monotonic() - start
 
-    def take_news(self) -> News:
+    def take_news(self) -> CollectorReport:
         report, self.collector.report = self.collector.report, Report()
-        return News(report, self.tracer.take())
+        return CollectorReport(report, self.tracer.take())
 
-    def evaluate(self, plan: EvaluationPlan, give_up: Callable[[], bool]) -> list[Episode]:
+    def evaluate(self, plan: EvaluationPlan, should_stop: Callable[[], bool]) -> list[Episode]:
         """Play on the collector's own env, which must be between episodes."""
 
         def check_in() -> bool:
             self._pacer.beat(self._number)
-            return give_up()
+            return should_stop()
 
         self.collector.refresh_weights()
         episodes = evaluate(self.collector.envs, self.collector.policy, plan, check_in)
@@ -113,19 +113,19 @@ class Worker:
         return episodes
 
 
-def serve(connection: Connection, job: EnvJob) -> None:
+def serve(connection: Connection, job: EnvSetup) -> None:
     """Build the envs, report their spaces, and collect until told to stop."""
     envs = None
     try:
         envs = job.build()
-        connection.send(Ready(envs.spaces, envs.count))
+        connection.send(EnvInfo(envs.spaces, envs.count))
         if (orders := connection.recv()) is not None:
             assignment, number, seed = orders
             _collect(connection, Worker(envs, assignment, number, seed), assignment.pacer)
     except (Exception, Terminated) as error:
         protect_closing()
         with contextlib.suppress(OSError):
-            connection.send(Failure.of(error))
+            connection.send(CollectorFailure.of(error))
         sys.exit(143 if isinstance(error, Terminated) else 1)
     finally:
         protect_closing()

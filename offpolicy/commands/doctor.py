@@ -52,7 +52,7 @@ def _findings(devices: list[Any]) -> Iterator[tuple[str, str]]:
 def _check_backends(device: Any) -> Iterator[tuple[str, str]]:
     import numpy as np
 
-    from offpolicy.replay.buffer import around
+    from offpolicy.replay.buffer import buffer_from_ring
     from offpolicy.replay.layout import Layout
     from offpolicy.replay.ring import Ring
     from offpolicy.transfer.choice import BACKENDS, agrees_with_plain_path
@@ -61,7 +61,7 @@ def _check_backends(device: Any) -> Iterator[tuple[str, str]]:
     random = np.random.default_rng(0).random
     for name, backend in BACKENDS.items():
         ring = Ring.create(Layout(5, 2), capacity=100)
-        buffer, sampler = around(ring, seed=0, priority_exponent=0.6)
+        buffer, sampler = buffer_from_ring(ring, seed=0, priority_exponent=0.6)
         try:
             transfer, verdicts = backend(ring, streams_for(device)), []
             for _ in range(4):  # around the ring, and through every staging slot

@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
         require_extra("video")
 
     from collectors.evaluation import EvaluationPlan, evaluate
-    from offpolicy.collection.failures import blaming
+    from offpolicy.collection.failures import attribute_errors_to
     from offpolicy.collection.seeds import COMMAND_SEED, seed_for
     from offpolicy.monitoring.metrics import evaluation_values
 
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
         plan = EvaluationPlan(config.eval.episodes, config.eval.max_steps, seed)
         if video:
             _film(video, config, policy, replace(plan, episodes=arguments.episodes or 1))
-        with blaming("evaluation"):
+        with attribute_errors_to("evaluation"):
             values = evaluation_values(evaluate(envs, policy, plan, lambda: False))
     result = {
         "mean_return": values["eval/mean_reward"],
@@ -59,13 +59,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _film(path: Path, config: Any, policy: Any, plan: Any) -> None:
-    from offpolicy.collection.env_setup import EnvJob
+    from offpolicy.collection.env_setup import EnvSetup
     from offpolicy.evaluation import video
-    from offpolicy.evaluation.render import Film
+    from offpolicy.evaluation.render import RenderJob
 
-    job = EnvJob.of(config).for_evaluation(config)
+    job = EnvSetup.of(config).for_evaluation(config)
     try:
-        video.write(path, Film(job, policy, plan, video.MOST_FPS[path.suffix.lower()]).frames())
+        video.write(path, RenderJob(job, policy, plan, video.MAX_FPS[path.suffix.lower()]).frames())
     except OSError as error:
         raise TrainingError(f"the video was not written: {error}") from error
     say(f"wrote {path}")

@@ -12,8 +12,8 @@ from offpolicy.errors import ConfigError
 def policy_in_env(arguments: argparse.Namespace, episodes: int | None) -> Iterator[tuple[Any, ...]]:
     """The config, the policy and the envs: the evaluation's, or for None one of the training's."""
     from collectors.errors import UnusableEnvError
-    from offpolicy.collection.env_setup import EnvJob
-    from offpolicy.collection.failures import blaming
+    from offpolicy.collection.env_setup import EnvSetup
+    from offpolicy.collection.failures import attribute_errors_to
     from offpolicy.config.loading import load
     from offpolicy.deploy.policy import stored_actor
     from offpolicy.storage.resume_rules import stored_config
@@ -26,8 +26,8 @@ def policy_in_env(arguments: argparse.Namespace, episodes: int | None) -> Iterat
         config.env.num_envs, config.eval.env_kwargs = 1, {}
     config.eval.episodes = episodes or config.eval.episodes or 10
     try:
-        job = EnvJob.of(config).for_evaluation(config)
-        with blaming("the env"):
+        job = EnvSetup.of(config).for_evaluation(config)
+        with attribute_errors_to("the env"):
             envs = job.build()
         with closing(envs):
             check_env_fits(envs.spaces, spaces)

@@ -13,9 +13,9 @@ import yaml
 
 from offpolicy.errors import ConfigError
 
-MOST_BYTES = 100_000
-MOST_DEPTH = 20
-MOST_NODES = 10_000
+MAX_BYTES = 100_000
+MAX_DEPTH = 20
+MAX_NODES = 10_000
 
 NULLS = ("", "~", "null", "none")
 INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9])*)")
@@ -53,11 +53,11 @@ def guess(text: str) -> Any:
 def read_file(path: Path) -> Any:
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
+            data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}") from None
-    if len(data) > MOST_BYTES:
-        raise ConfigError(f"{path} is larger than a config may be ({MOST_BYTES:,} bytes)")
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"{path} is larger than a config may be ({MAX_BYTES:,} bytes)")
     encoding = _encoding(data)
     try:
         text = data.decode(encoding).removeprefix("\ufeff")
@@ -68,8 +68,8 @@ def read_file(path: Path) -> Any:
 
 
 def parse(text: str, origin: str) -> Any:
-    if len(text) > MOST_BYTES:
-        raise ConfigError(f"{origin} is larger than a config may be ({MOST_BYTES:,} bytes)")
+    if len(text) > MAX_BYTES:
+        raise ConfigError(f"{origin} is larger than a config may be ({MAX_BYTES:,} bytes)")
     # Pasted from a web page, or padded by an editor. Neither means anything in a config.
     text = re.sub(r"[ \t]+(?=\r|$)", "", text.replace("\xa0", " "), flags=re.MULTILINE)
     try:
@@ -77,8 +77,8 @@ def parse(text: str, origin: str) -> Any:
         for event in yaml.parse(text, yaml.SafeLoader):  # no recursion, unlike composing
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MOST_DEPTH:
-                raise ConfigError(f"{origin} is nested more than {MOST_DEPTH} levels deep")
+            if depth > MAX_DEPTH:
+                raise ConfigError(f"{origin} is nested more than {MAX_DEPTH} levels deep")
         root = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
@@ -106,10 +106,10 @@ class _Reader:
 
     def value(self, node: yaml.Node, depth: int) -> Any:
         self._nodes += 1
-        if self._nodes > MOST_NODES or depth > MOST_DEPTH:
+        if self._nodes > MAX_NODES or depth > MAX_DEPTH:
             raise ConfigError(
-                f"{self._origin} has, with its aliases, more than {MOST_NODES:,} values or "
-                f"{MOST_DEPTH} levels"
+                f"{self._origin} has, with its aliases, more than {MAX_NODES:,} values or "
+                f"{MAX_DEPTH} levels"
             )
         if not node.tag.startswith("tag:yaml.org,2002:") or "python" in node.tag:
             self._complain(node, f"the tag {node.tag} is not supported; write plain values")

@@ -7,7 +7,7 @@ from typing import Any
 
 from offpolicy.config import checks, documents
 from offpolicy.config.algorithms import BUILT_IN, PAPER_POLICY_DELAY, TD3_DEFAULTS
-from offpolicy.config.documents import MOST_DEPTH, Bare
+from offpolicy.config.documents import MAX_DEPTH, Bare
 from offpolicy.config.schema import FREE_FORM, PATHS, Config, assign, value_of
 from offpolicy.config.sources import Assignment, Sources
 from offpolicy.config.values import convert, free_form
@@ -79,8 +79,8 @@ def _setting_of(key: str) -> str:
 def _apply(config: Config, assignment: Assignment) -> None:
     key, value = _setting_of(assignment.key), assignment.value
     inner = assignment.key.split(".")[2:]
-    if len(inner) > MOST_DEPTH:
-        raise ValueError(f"{key} is nested more than {MOST_DEPTH} levels deep")
+    if len(inner) > MAX_DEPTH:
+        raise ValueError(f"{key} is nested more than {MAX_DEPTH} levels deep")
     for name in reversed(inner):
         value = {name: value}
     value = convert(key, value)

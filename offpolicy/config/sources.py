@@ -12,7 +12,7 @@ from offpolicy.config.schema import FREE_FORM, SECTIONS, SETTINGS
 from offpolicy.config.values import is_null, takes_text
 from offpolicy.errors import ConfigError
 
-MOST_FILES = 100
+MAX_FILES = 100
 
 _PACKAGE = Path(__file__).parent.parent
 # A clone's own presets come first: an editable install holds a copy that goes stale.
@@ -84,8 +84,8 @@ class Sources:
             cycle = " -> ".join(map(str, (*chain, path.resolve())))
             raise ConfigError(f"{origin}extends forms a cycle ({cycle}); remove one of its links")
         self._files_read += 1
-        if self._files_read > MOST_FILES:
-            raise ConfigError(f"{origin}a config may be made of at most {MOST_FILES} files")
+        if self._files_read > MAX_FILES:
+            raise ConfigError(f"{origin}a config may be made of at most {MAX_FILES} files")
         document = documents.read_file(path)
         if isinstance(document, Mapping):
             self._add_document(document, str(path), path.parent, (*chain, path.resolve()))
@@ -102,7 +102,7 @@ class Sources:
                 try:
                     self._add_file(str(name), base, chain, origin)
                 except ConfigError as error:
-                    if self._files_read > MOST_FILES:
+                    if self._files_read > MAX_FILES:
                         raise
                     self.problems += error.problems
         for key, value in document.items():

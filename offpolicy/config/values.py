@@ -8,14 +8,14 @@ from decimal import Decimal, InvalidOperation
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
-from offpolicy.config.documents import MOST_DEPTH, NULLS, Bare, guess
+from offpolicy.config.documents import MAX_DEPTH, NULLS, Bare, guess
 from offpolicy.config.hints import did_you_mean
 from offpolicy.config.schema import SETTINGS
 
 FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True)
 FLAGS |= dict.fromkeys(("false", "no", "off", "0"), False)
 SPELLINGS = {"prioritised": "prioritized", "float32": "fp32", "bfloat16": "bf16"}
-LARGEST_INTEGER = 2**62
+MAX_INTEGER = 2**62
 NAMES = {int: "a whole number", float: "a finite number", bool: "true or false", str: "text"}
 
 
@@ -53,8 +53,8 @@ def is_null(value: Any) -> bool:
 def free_form(value: Any, depth: int = 0) -> Any:
     """Plain data, as config.yaml can hold it."""
     value = _python_value(value)
-    if depth > MOST_DEPTH:
-        raise MismatchError(f"nested at most {MOST_DEPTH} levels deep")
+    if depth > MAX_DEPTH:
+        raise MismatchError(f"nested at most {MAX_DEPTH} levels deep")
     if isinstance(value, Bare):
         return guess(value)
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
@@ -119,7 +119,7 @@ def _as_number(kind: type, value: int | float | str) -> int | float:
         raise MismatchError
     if kind is float:
         return float(number)
-    if number.copy_abs() > LARGEST_INTEGER:
+    if number.copy_abs() > MAX_INTEGER:
         raise MismatchError("smaller than 2**62")
     if number != number.to_integral_value():
         raise MismatchError

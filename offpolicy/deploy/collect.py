@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from collectors.collector import Claim, Collector, CollectorOptions, Policy
+from collectors.collector import ActingPolicy, Claim, Collector, CollectorOptions
 from collectors.envs.adapter import Envs
 from collectors.envs.spaces import stored_structure
 from collectors.support.tree import map_leaves
-from offpolicy.collection.failures import blaming
+from offpolicy.collection.failures import attribute_errors_to
 from offpolicy.collection.seeds import COMMAND_SEED, seed_for
 from offpolicy.config.schema import Config
 from offpolicy.errors import ConfigError
@@ -23,9 +23,9 @@ class _Recording:
     def __init__(self, buffer: ReplayBuffer, random: bool) -> None:
         self._buffer, self._random = buffer, random
 
-    def claim(self, num_envs: int, most: int, insist: bool) -> Claim:
+    def claim(self, num_envs: int, max_steps: int, ignore_limit: bool) -> Claim:
         missing = self._buffer.capacity - len(self._buffer)
-        return Claim(min(-(-missing // num_envs), most), len(self._buffer), self._random)
+        return Claim(min(-(-missing // num_envs), max_steps), len(self._buffer), self._random)
 
     def add(self, rows: dict[str, Any], wait: bool) -> bool:
         missing = self._buffer.capacity - len(self._buffer)
@@ -40,14 +40,16 @@ class _Recording:
 
 
 class _WithoutNoise:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: ActingPolicy) -> None:
         self._policy, self.load = policy, policy.load
 
     def __call__(self, obs: Any, noise: np.ndarray | None = None) -> np.ndarray:
         return self._policy(obs)
 
 
-def record(config: Config, policy: Policy, envs: Envs, steps: int, actions: str) -> ReplayBuffer:
+def record(
+    config: Config, policy: ActingPolicy, envs: Envs, steps: int, actions: str
+) -> ReplayBuffer:
     obs, critic = stored_structure(envs.spaces.actor), stored_structure(envs.spaces.critic)
     try:
         buffer = ReplayBuffer(steps, obs, envs.spaces.stored_action, critic_dim=critic)
@@ -59,7 +61,7 @@ def record(config: Config, policy: Policy, envs: Envs, steps: int, actions: str)
     collector = Collector(
         envs, policy, ties, ties, ties, options, seed_for(config.seed, COMMAND_SEED)
     )
-    with blaming("the env"):
+    with attribute_errors_to("the env"):
         while collector.collect(lambda: False):
             pass
     buffer.end_episodes()

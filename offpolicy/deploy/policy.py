@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from collectors.collector import Policy
+from collectors.collector import ActingPolicy
 from collectors.envs.spaces import Part, Spaces
 from collectors.exploration import draw_noise
 from collectors.support.tree import dotted, leaf_at, to_numpy
@@ -17,7 +17,7 @@ from offpolicy.storage import format as stored
 
 
 class TrainedPolicy:
-    def __init__(self, policy: Policy, spaces: Spaces, seed: int | None) -> None:
+    def __init__(self, policy: ActingPolicy, spaces: Spaces, seed: int | None) -> None:
         self._policy = policy
         self._spaces = spaces
         self._generator = np.random.default_rng(seed)
@@ -60,7 +60,7 @@ def _array(obs: Any, part: Part) -> np.ndarray:
     return values.astype(part.dtype)
 
 
-def stored_actor(path: Path, best: bool) -> tuple[Policy, Spaces]:
+def stored_actor(path: Path, best: bool) -> tuple[ActingPolicy, Spaces]:
     """The policy as a collector holds it."""
     module, spaces = policy_of(stored.find(path, best))
     return loaded_copy(module), spaces

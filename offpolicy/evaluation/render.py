@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from collectors.collector import Policy
+from collectors.collector import ActingPolicy
 from collectors.envs.adapter import Envs
 from collectors.errors import UnusableEnvError
 from collectors.evaluation import EvaluationPlan, evaluate
 from collectors.support.process import ONE_THREAD, Child, end_children, protect_closing
-from offpolicy.collection.env_setup import EnvJob
+from offpolicy.collection.env_setup import EnvSetup
 
 DEFAULT_FPS = 30.0
 SILENT_SECONDS = 60.0
@@ -30,19 +30,19 @@ REMEDY = (
 
 
 @dataclass(frozen=True)
-class Film:
-    job: EnvJob
-    policy: Policy
+class RenderJob:
+    job: EnvSetup
+    policy: ActingPolicy
     plan: EvaluationPlan
-    most_fps: float  # steps are skipped to stay below it
+    max_fps: float  # steps are skipped to stay below it
 
     def frames(
-        self, give_up: Callable[[], bool] = lambda: False
+        self, should_stop: Callable[[], bool] = lambda: False
     ) -> Generator[tuple[np.ndarray, float], None, None]:
         """Each frame with the frames a second. Raises `UnusableEnvError` if there are none."""
         child, silence = Child(_shoot, self, variables=ONE_THREAD | _headless_variables()), 0.0
         try:
-            while not give_up():
+            while not should_stop():
                 if not child.connection.poll(LOOK_SECONDS):
                     if (silence := silence + LOOK_SECONDS) > SILENT_SECONDS:
                         raise _cannot_render(f"no frame came for {SILENT_SECONDS:g} s")
@@ -50,7 +50,7 @@ class Film:
                 try:
                     message, silence = child.connection.recv(), 0.0
                 except (EOFError, OSError):
-                    raise _cannot_render(f"its process {child.fate()}") from None
+                    raise _cannot_render(f"its process {child.exit_description()}") from None
                 if message is None:
                     return
                 if isinstance(message, str):
@@ -67,11 +67,11 @@ def _cannot_render(cause: str) -> UnusableEnvError:
 class _Camera:
     """A policy that takes a picture before it acts."""
 
-    def __init__(self, film: Film, envs: Envs, connection: Connection) -> None:
+    def __init__(self, film: RenderJob, envs: Envs, connection: Connection) -> None:
         self._policy, self.load = film.policy, film.policy.load
         self._envs, self._connection = envs, connection
         fps = float(envs.frames_per_second or DEFAULT_FPS)
-        self._stride = int(np.ceil(fps / film.most_fps))
+        self._stride = int(np.ceil(fps / film.max_fps))
         self._fps, self._steps = fps / self._stride, 0
 
     def __call__(self, obs: Any, noise: np.ndarray | None = None) -> np.ndarray:
@@ -85,7 +85,7 @@ class _Camera:
         return self._policy(obs)
 
 
-def _shoot(connection: Connection, film: Film) -> None:
+def _shoot(connection: Connection, film: RenderJob) -> None:
     warnings.simplefilter("ignore")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # stdout is for the command's results
     try:
@@ -98,7 +98,7 @@ def _shoot(connection: Connection, film: Film) -> None:
         connection.send(str(error.__cause__ or error) if own else repr(error))
 
 
-def _rendering(job: EnvJob) -> EnvJob:
+def _rendering(job: EnvSetup) -> EnvSetup:
     factory = job.factory
     kwargs = factory.kwargs | {"render_mode": "rgb_array"}
     if callable(factory.source):

@@ -15,15 +15,15 @@ from offpolicy.atomic import atomic_write, partial_name
 
 Frames: TypeAlias = Iterable[tuple[np.ndarray, float]]  # each with the frames a second
 
-MOST_FPS = {".gif": 30.0, ".mp4": 60.0}  # viewers slow a faster GIF down
+MAX_FPS = {".gif": 30.0, ".mp4": 60.0}  # viewers slow a faster GIF down
 
 
-def gif(frames: Frames, longest_side: int | None = None) -> bytes:
+def gif(frames: Frames, max_side: int | None = None) -> bytes:
     images, milliseconds = [], 0.0
     for frame, fps in frames:
         image, milliseconds = Image.fromarray(frame), 1000 / fps
-        if longest_side:
-            image.thumbnail((longest_side, longest_side))
+        if max_side:
+            image.thumbnail((max_side, max_side))
         images.append(image.quantize(method=Image.Quantize.FASTOCTREE))
     file = io.BytesIO()
     for first in images[:1]:

@@ -23,7 +23,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 DASHES = ("-", "--", "-.")
 AXIS_LABELS = {"steps": "Env steps", "seconds": "Seconds"}
 METRIC_LABELS = {"eval/mean_reward": "Evaluation return", "rollout/ep_rew_mean": "Training return"}
-MOST_COLUMNS = 3
+MAX_COLUMNS = 3
 STYLE: Any = {
     "text.parse_math": False,  # names stay text
     "text.usetex": False,
@@ -57,7 +57,7 @@ def _figure(groups: Sequence[Group], axis: str, metric: str) -> Figure:
         }
         for number, label in enumerate(dict.fromkeys(group.label for group in groups))
     }
-    columns = 2 if len(envs) == 4 else min(len(envs), MOST_COLUMNS)
+    columns = 2 if len(envs) == 4 else min(len(envs), MAX_COLUMNS)
     rows = math.ceil(len(envs) / columns)
     figure = Figure(figsize=(1 + 3.6 * columns, 3 * rows), layout="constrained")
     for number, env in enumerate(envs, 1):

@@ -20,8 +20,8 @@ from offpolicy.errors import ConfigError
 from offpolicy.storage import resume_rules
 from offpolicy.storage.run_folder import CONFIG
 
-MOST_POINTS = 10_000
-LONGEST_NAME = 120
+MAX_POINTS = 10_000
+MAX_NAME_LENGTH = 120
 MAY_GROW = ("train.total_steps", "train.stop_return")
 
 
@@ -53,8 +53,8 @@ def default_folder(sources: Sequence[str]) -> Path:
 def points(sources: Sequence[str], overs: Sequence[str], out: Path) -> list[Point]:
     """The last axis changes fastest. Raises with the problems of all points together."""
     axes = _axes(sources, overs)
-    if (count := math.prod(map(len, axes))) > MOST_POINTS:
-        raise ConfigError(f"the sweep has {count:,} points; split it into at most {MOST_POINTS:,}")
+    if (count := math.prod(map(len, axes))) > MAX_POINTS:
+        raise ConfigError(f"the sweep has {count:,} points; split it into at most {MAX_POINTS:,}")
     found: list[Point] = []
     problems: list[str] = []
     for choices in itertools.product(*axes):
@@ -120,7 +120,7 @@ def _axes(sources: Sequence[str], overs: Sequence[str]) -> list[list[Choice]]:
 
 def _folder_name(label: str) -> str:
     """Safe in a shell and on any file system. A digest keeps altered names apart."""
-    name = re.sub(r"[^A-Za-z0-9_.=+-]+", "-", label).strip(".-")[:LONGEST_NAME]
+    name = re.sub(r"[^A-Za-z0-9_.=+-]+", "-", label).strip(".-")[:MAX_NAME_LENGTH]
     digest = hashlib.sha256(label.encode(errors="replace")).hexdigest()[:6]
     return name if name == label else f"{name}-{digest}"
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 RESAMPLES = 2000
-MOST_POINTS = 200
+MAX_POINTS = 200
 
 
 class Estimate(NamedTuple):
@@ -38,8 +38,8 @@ def aggregate(curves: Sequence[tuple[np.ndarray, np.ndarray]]) -> Curve:
     """Each run is interpolated between its own records, and never continued beyond them."""
     begin = max(x[0] for x, _ in curves if x[0] <= min(x[-1] for x, _ in curves))
     grid = np.unique(np.concatenate([x[x >= begin] for x, _ in curves]))
-    if len(grid) > MOST_POINTS:
-        grid = grid[np.linspace(0, len(grid) - 1, MOST_POINTS).round().astype(int)]
+    if len(grid) > MAX_POINTS:
+        grid = grid[np.linspace(0, len(grid) - 1, MAX_POINTS).round().astype(int)]
     values = np.array([np.interp(grid, x, y, left=np.nan, right=np.nan) for x, y in curves])
     present = ~np.isnan(values)
     columns = np.empty((3, len(grid)))

@@ -13,9 +13,9 @@ from pathlib import Path
 from collectors.errors import UnusableEnvError
 from collectors.support.machine import usable_cores
 from collectors.support.process import Child, end_children
-from offpolicy.collection.env_setup import EnvJob
+from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.processes import ProcessCollection
-from offpolicy.collection.worker import Ready
+from offpolicy.collection.worker import EnvInfo
 from offpolicy.config.schema import CollectorsConfig
 from offpolicy.console import say
 from offpolicy.errors import ConfigError, TrainingError
@@ -47,7 +47,7 @@ def check(points: Sequence[Point], jobs: int, out: Path, stop: StopRequest) -> N
     from offpolicy.training.device import choose_device
     from offpolicy.training.preflight import check_config_fits
 
-    described: dict[str, Ready | None] = {}
+    described: dict[str, EnvInfo | None] = {}
     problems: dict[str, str] = {}
     for point in points:
         config = point.config
@@ -73,10 +73,10 @@ def check(points: Sequence[Point], jobs: int, out: Path, stop: StopRequest) -> N
         raise ConfigError(*(f"{name}: {problem}" for problem, name in problems.items()))
 
 
-def _describe(point: Point, stop: StopRequest) -> Ready | None:
+def _describe(point: Point, stop: StopRequest) -> EnvInfo | None:
     alone = CollectorsConfig(timeout=point.config.collectors.timeout)
     config = replace(point.config, collectors=alone)
-    with closing(ProcessCollection(EnvJob.of(config), config, stop)) as collection:
+    with closing(ProcessCollection(EnvSetup.of(config), config, stop)) as collection:
         return collection.describe()
 
 
@@ -111,7 +111,7 @@ def run(points: Sequence[Point], jobs: int, stop: StopRequest) -> list[Point]:
 
 
 def _failure(child: Child, stop: StopRequest) -> str | None:
-    failure: str | None = f"its process {child.fate()}"
+    failure: str | None = f"its process {child.exit_description()}"
     with closing(child.connection), suppress(EOFError, OSError):
         if child.connection.poll():
             failure = child.connection.recv()

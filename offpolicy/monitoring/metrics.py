@@ -11,7 +11,7 @@ from collectors.envs.adapter import Episode
 EPISODE_WINDOW = 100  # as in Stable-Baselines3
 
 
-class Monitor:
+class MetricsTracker:
     def __init__(self) -> None:
         self.episodes = 0
         self.learner_waited = 0.0

@@ -19,7 +19,7 @@ from offpolicy.console import warn
 from offpolicy.storage.run_folder import METRICS
 
 
-class Logs:
+class LogWriter:
     """Unbuffered and with no thread, unlike `SummaryWriter`, so a crash or a kill loses nothing."""
 
     def __init__(self, run_dir: Path, last_kept_step: int) -> None:

@@ -348,7 +348,9 @@ class ReplayBuffer:
         return as_batch(layout, from_numpy(rows).to(self.device), columns)
 
 
-def around(ring: Ring, seed: int, priority_exponent: float | None) -> tuple[ReplayBuffer, Sampler]:
+def buffer_from_ring(
+    ring: Ring, seed: int, priority_exponent: float | None
+) -> tuple[ReplayBuffer, Sampler]:
     """A buffer and its sampler, for the trainer, which draws and gathers in separate steps."""
     buffer = ReplayBuffer.__new__(ReplayBuffer)
     buffer._attach(ring, "cpu", seed, priority_exponent)

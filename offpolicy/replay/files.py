@@ -60,8 +60,8 @@ def write(file: IO[bytes], ring: Ring, sampler: Sampler) -> None:
         entry.extra = struct.pack("<HH", PADDING_TAG, padding) + bytes(padding)
         with archive.open(entry, "w", force_zip64=True) as member:
             member.write(_npy_header(ring.layout.dtype, len(ring)))
-            most = PIECE_BYTES // ring.layout.row_bytes
-            for span in ring.spans(ring.oldest, ring.committed, most):
+            max_rows = PIECE_BYTES // ring.layout.row_bytes
+            for span in ring.spans(ring.oldest, ring.committed, max_rows):
                 member.write(ring.rows[span].reshape(-1).data)
                 if not ring.read_only:
                     ring.lock.keep_alive()
@@ -124,10 +124,10 @@ class SavedBuffer:
         if self._header_bytes <= 0:
             raise EOFError("rows are missing")
 
-    def pieces(self, most: int) -> Iterator[np.ndarray]:
+    def pieces(self, max_rows: int) -> Iterator[np.ndarray]:
         """The rows as bytes. The checksum is known to be right only once the last has come."""
         row_bytes = self.layout.row_bytes
-        size = max(min(most, PIECE_BYTES // row_bytes), 1) * row_bytes
+        size = max(min(max_rows, PIECE_BYTES // row_bytes), 1) * row_bytes
         with self._explaining(), self._archive.open("rows.npy") as member:
             member.read(self._header_bytes)
             while piece := member.read(size):

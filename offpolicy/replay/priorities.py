@@ -4,9 +4,9 @@ import numpy as np
 
 from offpolicy.replay.ring import Ring
 
-SMALLEST_PRIORITY = 1e-6  # a row whose error is zero can still be drawn
+MIN_PRIORITY = 1e-6  # a row whose error is zero can still be drawn
 FAN_OUT = 16  # few wide levels suit NumPy, where each level costs a handful of calls
-MOST_TOP_NODES = 4096
+MAX_TOP_NODES = 4096
 # Products with these are several times faster than sum and cumsum along a short axis.
 ONES = np.ones(FAN_OUT)
 RUNNING_SUM = np.triu(np.ones((FAN_OUT, FAN_OUT)))
@@ -15,7 +15,7 @@ RUNNING_SUM = np.triu(np.ones((FAN_OUT, FAN_OUT)))
 class SumTree:
     def __init__(self, size: int) -> None:
         self._levels: list[np.ndarray] = []  # the leaves first
-        while size > MOST_TOP_NODES:
+        while size > MAX_TOP_NODES:
             size = -(-size // FAN_OUT)
             self._levels.append(np.zeros(size * FAN_OUT))
         self._levels.append(np.zeros(size))
@@ -66,7 +66,7 @@ class Priorities:
     def update(self, serials: np.ndarray, errors: np.ndarray) -> None:
         self._refresh()
         held = serials >= self._ring.oldest  # the others were overwritten since they were drawn
-        priorities = np.maximum(np.abs(errors[held], dtype=np.float64), SMALLEST_PRIORITY)
+        priorities = np.maximum(np.abs(errors[held], dtype=np.float64), MIN_PRIORITY)
         self.largest = float(np.maximum.reduce(priorities, initial=self.largest))
         self._tree.set(self._ring.slots(serials[held]), priorities**self._exponent)
 

@@ -69,11 +69,11 @@ class Ring:
     def slots(self, serials: Any) -> Any:
         return serials % self.capacity
 
-    def spans(self, first: int, end: int, most: int) -> Iterator[slice]:
-        """The slots of the serials `first` up to `end`, as slices of at most `most` rows."""
+    def spans(self, first: int, end: int, max_rows: int) -> Iterator[slice]:
+        """The slots of the serials `first` up to `end`, as slices of at most `max_rows` rows."""
         while first < end:
             slot = self.slots(first)
-            count = min(end - first, self.capacity - slot, max(most, 1))
+            count = min(end - first, self.capacity - slot, max(max_rows, 1))
             yield slice(slot, slot + count)
             first += count
 

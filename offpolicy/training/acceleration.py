@@ -33,7 +33,7 @@ class Acceleration:
         self._may_use_cache = self._wanted or (config.compile == "auto" and not inline)
         self._building: CompiledStep | None = None
 
-    def begin(self, example: Batch, give_up: Callable[[], bool]) -> None:
+    def begin(self, example: Batch, should_stop: Callable[[], bool]) -> None:
         if not isinstance(learner := self._learner, ActorCritic):
             return  # a user's update may draw and read values, so it runs as it is written
         if learner.device.type == "cuda":
@@ -47,7 +47,7 @@ class Acceleration:
                 self._building = compiled
                 if self._blocks and compiled.building():
                     say("compiling the update; later runs take it from the cache")
-                while self._blocks and compiled.building() and not give_up():
+                while self._blocks and compiled.building() and not should_stop():
                     time.sleep(0.05)
                 self.poll()
 

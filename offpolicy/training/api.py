@@ -10,7 +10,7 @@ from typing import Any
 
 from collectors.errors import UnusableEnvError
 from offpolicy.collection.cluster.collection import RayCollection
-from offpolicy.collection.env_setup import EnvJob
+from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.inline import InlineCollection
 from offpolicy.collection.interface import Collection
 from offpolicy.collection.processes import ProcessCollection
@@ -49,7 +49,7 @@ def train_until(
     on_metrics: Callable[[dict[str, float]], object] | None = None,
 ) -> Summary:
     config = load(sources, find_env=make_env is None)
-    job = EnvJob.of(config, make_env)
+    job = EnvSetup.of(config, make_env)
     stop.max_seconds = config.train.max_seconds
     with contextlib.closing(RunFolder(config)) as folder:
         made: list[Path] = []
@@ -78,7 +78,7 @@ def train_until(
 
 
 def _run(
-    config: Config, folder: RunFolder, job: EnvJob, stop: StopRequest, on_metrics: Any
+    config: Config, folder: RunFolder, job: EnvSetup, stop: StopRequest, on_metrics: Any
 ) -> Summary:
     if folder.is_new:  # from now on, however early it is stopped, the run can be resumed
         folder.write_config(_stored_form(config))
@@ -103,7 +103,7 @@ def _run(
         return run_to_end(run)
 
 
-def _collection(config: Config, job: EnvJob, stop: StopRequest) -> Collection:
+def _collection(config: Config, job: EnvSetup, stop: StopRequest) -> Collection:
     if config.collectors.backend == "ray":
         return RayCollection(job, config, stop)
     if config.collectors.count:

@@ -15,11 +15,11 @@ from offpolicy.replay.sampler import Draw, Sampler
 from offpolicy.transfer.choice import BACKENDS, agrees_with_plain_path, automatic_backend
 from offpolicy.transfer.streams import Streams
 
-MOST_BATCHES = 32
-MOST_BYTES = 1 << 23
+MAX_BATCHES = 32
+MAX_BYTES = 1 << 23
 
 
-class Feed:
+class BatchSource:
     """Gathers a block of batches at once, which spreads the cost of the lock and the copy."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Feed:
         self.transfer = BACKENDS[self.backend](ring, streams)
         self._checked = streams.device.type == "cpu"
         batch_bytes = config.algo.batch_size * ring.layout.row_bytes
-        self.most_batches = min(max(MOST_BYTES // batch_bytes, 1), MOST_BATCHES)
+        self.max_batches = min(max(MAX_BYTES // batch_bytes, 1), MAX_BATCHES)
 
     def batches(self, count: int, progress: float) -> tuple[list[Batch], np.ndarray]:
         """Independent batches, and all their serials. `progress` runs from 0 to 1 over the run."""
@@ -60,12 +60,12 @@ class Feed:
         pieces = map_leaves(lambda x: iter(x.contiguous().split(algo.batch_size)), arrived())
         return [map_leaves(next, pieces) for _ in range(count)], draw.serials
 
-    def show_rows(self, first: int, observe: Callable[[Batch], None]) -> int:
+    def observe_new_rows(self, first: int, observe: Callable[[Batch], None]) -> int:
         """Pass the rows from serial `first` on to `observe`, and return the next serial."""
         ring = self._ring
-        most = MOST_BYTES // ring.layout.row_bytes
+        max_rows = MAX_BYTES // ring.layout.row_bytes
         with ring.lock:
-            for span in ring.spans(max(first, ring.oldest), ring.committed, most):
+            for span in ring.spans(max(first, ring.oldest), ring.committed, max_rows):
                 observe(as_batch(ring.layout, ring.rows[span], {}))
             return ring.committed
 

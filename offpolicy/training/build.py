@@ -13,21 +13,21 @@ from collectors.envs.describe import stand_in_warning
 from collectors.envs.spaces import Spaces
 from learners.acting.policy import acting_copy, loaded_copy
 from offpolicy.algorithms import Learner
-from offpolicy.collection.env_setup import EnvJob
-from offpolicy.collection.failures import blaming
+from offpolicy.collection.env_setup import EnvSetup
+from offpolicy.collection.failures import attribute_errors_to
 from offpolicy.collection.interface import Collection, Watch
 from offpolicy.collection.pacer import Pacer, Schedule
-from offpolicy.collection.worker import Assignment, News, Ready
+from offpolicy.collection.worker import CollectorReport, CollectorSetup, EnvInfo
 from offpolicy.config.identity import learning_settings
 from offpolicy.config.schema import Config
 from offpolicy.console import say, warn
 from offpolicy.errors import ConfigError
 from offpolicy.evaluation.clips import Clips, require_filmable
 from offpolicy.evaluation.evaluator import Evaluator
-from offpolicy.monitoring.metrics import Monitor
+from offpolicy.monitoring.metrics import MetricsTracker
 from offpolicy.monitoring.progress import Progress
 from offpolicy.monitoring.timeline import trace_run, write_timeline
-from offpolicy.monitoring.writers import Logs
+from offpolicy.monitoring.writers import LogWriter
 from offpolicy.replay.hindsight import RewardFunction
 from offpolicy.storage.checkpoints import Checkpoints
 from offpolicy.storage.run_folder import TRACE
@@ -35,13 +35,13 @@ from offpolicy.tracing import Tracer
 from offpolicy.training import device as hardware
 from offpolicy.training import pacing, resources, start
 from offpolicy.training.acceleration import Acceleration, repays_compiling
-from offpolicy.training.batch_source import Feed
+from offpolicy.training.batch_source import BatchSource
 from offpolicy.training.loop import Run
 from offpolicy.training.milestones import Milestones, OnMetrics
 from offpolicy.training.preflight import check_config_fits, check_env_fits
 from offpolicy.training.state import RunState
 from offpolicy.training.stop import StopRequest
-from offpolicy.training.threads import CoreBudget
+from offpolicy.training.threads import ThreadBudget
 from offpolicy.training.updater import Updater
 from offpolicy.transfer.readback import Readback
 from offpolicy.transfer.streams import streams_for
@@ -53,30 +53,30 @@ class Assembly:
 
     config: Config
     run_dir: Path
-    job: EnvJob
+    job: EnvSetup
     collection: Collection
     stop: StopRequest
     stack: ExitStack
 
-    def build(self, ready: Ready, device: torch.device, on_metrics: OnMetrics | None) -> Run:
+    def build(self, ready: EnvInfo, device: torch.device, on_metrics: OnMetrics | None) -> Run:
         config, spaces = self.config, ready.spaces
         check_config_fits(config, ready)
         if message := stand_in_warning(spaces, self.job.options):
             warn(message)
         self.stack.enter_context(hardware.tuned_process(device))
         flops = hardware.update_flops(config.algo, spaces)
-        cores = CoreBudget(config, flops if device.type == "cpu" else 0)
+        cores = ThreadBudget(config, flops if device.type == "cpu" else 0)
         bf16 = hardware.use_bf16(config, device, flops)
         eval_envs = self._evaluation_envs(spaces)
         learner = start.new_learner(config, spaces, device, bf16)
-        state = self._state(learner, spaces, flops, threaded=cores.most > 1)
+        state = self._state(learner, spaces, flops, threaded=cores.max_threads > 1)
 
         watch = Watch(self.collection, self.stop)
         play: Any = self.collection.evaluate
         if eval_envs is not None:
             play = Evaluator(eval_envs, acting_copy(learner.policy()), state.updater.board, watch)
         clips = self._clips(state, watch) if config.eval.video else None
-        logs = self.stack.enter_context(closing(Logs(self.run_dir, state.step)))
+        logs = self.stack.enter_context(closing(LogWriter(self.run_dir, state.step)))
         logs.write_settings(learning_settings(config) | {"seed": config.seed}, str(self.run_dir))
         progress = self.stack.enter_context(closing(Progress(config.train.total_steps)))
         milestones = Milestones(state, logs, progress, play, clips, on_metrics, ready.num_envs)
@@ -104,8 +104,8 @@ class Assembly:
         self.stack.callback(acceleration.close)
         checkpoints = Checkpoints(self.run_dir, config.checkpoint.keep)
         self.stack.callback(checkpoints.close)
-        streams, monitor = streams_for(learner.device), Monitor()
-        feed = Feed(config, replay.ring, replay.sampler, streams, compute_reward)
+        streams, monitor = streams_for(learner.device), MetricsTracker()
+        feed = BatchSource(config, replay.ring, replay.sampler, streams, compute_reward)
         state = RunState(
             config=config,
             run_dir=self.run_dir,
@@ -126,7 +126,7 @@ class Assembly:
         """Built now, so that a mistake in eval.env_kwargs shows before training."""
         if self.config.env.single_instance or not self.config.eval.episodes:
             return None
-        with blaming("evaluation"):
+        with attribute_errors_to("evaluation"):
             envs = self.job.for_evaluation(self.config).build()
         self.stack.callback(envs.close)
         check_env_fits(envs.spaces, spaces)
@@ -142,7 +142,7 @@ class Assembly:
         if not self.config.replay.hindsight:
             return None
         factory = self.job.factory
-        with blaming("the env for hindsight"):
+        with attribute_errors_to("the env for hindsight"):
             env = factory.vector(1) if factory.vectorization == "native" else factory.single()
         self.stack.callback(env.close)
         try:
@@ -189,7 +189,7 @@ class Assembly:
             whole_episodes=config.env.single_instance,
         )
 
-        def on_news(number: int, news: News) -> None:
+        def on_news(number: int, news: CollectorReport) -> None:
             state.monitor.note_report(news.report)
             tracer.extend(
                 f"collector {number}" if config.collectors.count else "learner", news.slices
@@ -199,7 +199,7 @@ class Assembly:
         updater.readback.deliver()
         policy = acting_copy(updater.learner.policy())
         self.collection.start(
-            Assignment(
+            CollectorSetup(
                 state.replay.buffer, state.pacer, updater.board, policy, options, config.log.trace
             ),
             on_news,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from offpolicy.collection.interface import Collection, Watch
 from offpolicy.training.milestones import Milestones
 from offpolicy.training.state import RunState
-from offpolicy.training.threads import CoreBudget
+from offpolicy.training.threads import ThreadBudget
 
 
 @dataclass
@@ -15,7 +15,7 @@ class Run:
     state: RunState
     collection: Collection
     milestones: Milestones
-    cores: CoreBudget
+    cores: ThreadBudget
     watch: Watch
     lead: int | None
 

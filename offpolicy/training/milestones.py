@@ -11,7 +11,7 @@ from offpolicy.console import warn
 from offpolicy.errors import CallbackError
 from offpolicy.monitoring.metrics import evaluation_values
 from offpolicy.monitoring.progress import Progress
-from offpolicy.monitoring.writers import Logs
+from offpolicy.monitoring.writers import LogWriter
 from offpolicy.storage.checkpoints import not_saved
 from offpolicy.training.state import RunState
 
@@ -21,12 +21,12 @@ OnMetrics = Callable[[dict[str, float]], object]
 @dataclass
 class Milestones:
     state: RunState
-    logs: Logs
+    logs: LogWriter
     progress: Progress
     play: Callable[[EvaluationPlan], list[Episode]]
     film: Callable[[EvaluationPlan], bytes] | None
     on_metrics: OnMetrics | None
-    least_interval: int  # the steps of one vector step, within which nothing can happen twice
+    min_interval: int  # the steps of one vector step, within which nothing can happen twice
     _before: tuple[float, ...] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -97,9 +97,7 @@ class Milestones:
         config = self.config
         intervals = {"log": config.log.every, "checkpoint": config.checkpoint.every}
         intervals["eval"] = config.eval.every if config.eval.episodes else 0
-        return {
-            name: every and max(every, self.least_interval) for name, every in intervals.items()
-        }
+        return {name: every and max(every, self.min_interval) for name, every in intervals.items()}
 
     def _counters(self) -> tuple[float, ...]:
         state, monitor = self.state, self.state.monitor

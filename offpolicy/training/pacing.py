@@ -3,7 +3,7 @@
 from offpolicy.collection.pacer import Schedule
 from offpolicy.config.schema import Config
 
-LEAST_LEAD = 64  # steps; two blocks of updates, so that neither side waits for the other
+MIN_LEAD = 64  # steps; two blocks of updates, so that neither side waits for the other
 LONGEST_CHUNK = 64
 CHUNK_BYTES = 1 << 24
 
@@ -23,7 +23,7 @@ def schedule_for(
 
 def lead_for(config: Config, num_envs: int) -> int | None:
     if config.collectors.max_lead == "auto":
-        return max(LEAST_LEAD, 4 * num_envs * max(config.collectors.count, 1))
+        return max(MIN_LEAD, 4 * num_envs * max(config.collectors.count, 1))
     return config.collectors.max_lead
 
 

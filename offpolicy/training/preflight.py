@@ -2,7 +2,7 @@
 
 from collectors.envs.spaces import Spaces
 from offpolicy.algorithms import learner_class
-from offpolicy.collection.worker import Ready
+from offpolicy.collection.worker import EnvInfo
 from offpolicy.config.algorithms import BUILT_IN
 from offpolicy.config.schema import Config
 from offpolicy.errors import ConfigError
@@ -10,7 +10,7 @@ from offpolicy.replay.hindsight import goal_fields
 from offpolicy.training import resources, start
 
 
-def check_config_fits(config: Config, ready: Ready) -> None:
+def check_config_fits(config: Config, ready: EnvInfo) -> None:
     spaces, layout = ready.spaces, start.layout_for(ready.spaces)
     if config.algo.name in BUILT_IN:
         learner_class(config.algo.name, spaces)

@@ -16,7 +16,7 @@ from offpolicy.config.schema import Config
 from offpolicy.console import say, warn
 from offpolicy.errors import ConfigError
 from offpolicy.replay import episode_data
-from offpolicy.replay.buffer import ReplayBuffer, around
+from offpolicy.replay.buffer import ReplayBuffer, buffer_from_ring
 from offpolicy.replay.files import ReplayFileError, SavedBuffer
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.ring import Ring
@@ -78,7 +78,7 @@ def adopt_networks(learner: Learner, config: Config) -> None:
             ),
             "the networks fit only if these agree; start from that run's config.yaml",
         )
-    learner.adopt(content["learner"])
+    learner.load_weights(content["learner"])
 
 
 def new_replay(config: Config, spaces: Spaces, options: SpaceOptions, first_serial: int) -> Replay:
@@ -135,7 +135,7 @@ def _stored_replay(path: Path, config: Config) -> Replay | None:
 
 def _around(ring: Ring, config: Config) -> Replay:
     exponent = config.replay.priority_exponent if config.replay.sampler == "prioritized" else None
-    buffer, sampler = around(ring, seed_for(config.seed, SAMPLER_SEED), exponent)
+    buffer, sampler = buffer_from_ring(ring, seed_for(config.seed, SAMPLER_SEED), exponent)
     return Replay(buffer, ring, sampler)
 
 

@@ -8,7 +8,7 @@ from collectors.envs.spaces import Spaces
 from offpolicy.collection.pacer import Pacer, Schedule
 from offpolicy.config.schema import Config
 from offpolicy.console import warn
-from offpolicy.monitoring.metrics import Monitor
+from offpolicy.monitoring.metrics import MetricsTracker
 from offpolicy.replay import files
 from offpolicy.storage import format as stored
 from offpolicy.storage.checkpoints import Checkpoints, not_saved
@@ -28,7 +28,7 @@ class RunState:
     replay: Replay
     pacer: Pacer
     schedule: Schedule
-    monitor: Monitor
+    monitor: MetricsTracker
     checkpoints: Checkpoints
     step: int = 0  # of the last record
     earlier_seconds: float = 0.0

@@ -17,7 +17,7 @@ from collectors.support.machine import allowed_cpus, usable_cores
 from offpolicy.config.schema import Config
 
 FLOPS_PER_THREAD = 5e7  # with less of an update than this, a thread costs more than it saves
-MOST_THREADS = 16
+MAX_THREADS = 16
 MEASURE_SECONDS = 1.0
 TOLERATED_LOAD = 0.35  # of one core
 
@@ -28,17 +28,19 @@ def free_threads(cores: int, cpus: int, own_load: float, foreign_load: float) ->
     return max(1, math.floor(free + TOLERATED_LOAD))
 
 
-class CoreBudget:
+class ThreadBudget:
     def __init__(self, config: Config, flops: float) -> None:
         self._cores, self._cpus = usable_cores(), allowed_cpus()
-        useful = min(max(int(flops / FLOPS_PER_THREAD), 1), MOST_THREADS)
+        useful = min(max(int(flops / FLOPS_PER_THREAD), 1), MAX_THREADS)
         if (variable := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
             useful = min(useful, max(int(variable), 1))
-        self.most = min(useful, self._cores) if config.threads == "auto" else config.threads
+        self.max_threads = min(useful, self._cores) if config.threads == "auto" else config.threads
         # An inline run must repeat bit for bit, and sums depend on the number of threads.
-        self._adapts = self.most > 1 and config.threads == "auto" and config.collectors.count > 0
+        self._adapts = (
+            self.max_threads > 1 and config.threads == "auto" and config.collectors.count > 0
+        )
         self._before = self._measure() if self._adapts else (0.0, 0.0, 0.0, 0.0)
-        torch.set_num_threads(self.most)
+        torch.set_num_threads(self.max_threads)
 
     def adjust(self) -> None:
         if self._adapts and time.monotonic() - self._before[0] >= MEASURE_SECONDS:
@@ -48,8 +50,8 @@ class CoreBudget:
             )
             foreign = max(total - learner - children, 0.0)
             free = free_threads(self._cores, len(self._cpus), children / seconds, foreign / seconds)
-            if min(free, self.most) != torch.get_num_threads():
-                torch.set_num_threads(min(free, self.most))
+            if min(free, self.max_threads) != torch.get_num_threads():
+                torch.set_num_threads(min(free, self.max_threads))
 
     def _measure(self) -> tuple[float, ...]:
         """The clock, and the CPU seconds used so far: on our CPUs, by us, and by our children."""

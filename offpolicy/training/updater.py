@@ -11,10 +11,10 @@ from learners.acting.policy import packed_weights
 from learners.interface import Metrics
 from offpolicy.algorithms import Learner
 from offpolicy.errors import TrainingError
-from offpolicy.monitoring.metrics import Monitor
+from offpolicy.monitoring.metrics import MetricsTracker
 from offpolicy.shared.weights import WeightsBoard
 from offpolicy.training.acceleration import Acceleration
-from offpolicy.training.batch_source import Feed
+from offpolicy.training.batch_source import BatchSource
 from offpolicy.transfer.readback import Readback
 
 
@@ -30,10 +30,10 @@ class Updater:
     def __init__(
         self,
         learner: Learner,
-        feed: Feed,
+        feed: BatchSource,
         acceleration: Acceleration,
         readback: Readback,
-        monitor: Monitor,
+        monitor: MetricsTracker,
     ) -> None:
         self.learner, self.feed, self.readback = learner, feed, readback
         self._acceleration, self._monitor = acceleration, monitor
@@ -41,20 +41,20 @@ class Updater:
         self.board = WeightsBoard(len(packed_weights(learner.policy())))
         self.unobserved = 0  # the first serial that the normaliser has not counted
 
-    def update(self, most: int, progress: float, give_up: Callable[[], bool]) -> None:
+    def update(self, limit: int, progress: float, should_stop: Callable[[], bool]) -> None:
         learner = self.learner
         if learner.observes:
-            self.unobserved = self.feed.show_rows(self.unobserved, learner.observe)
-        batches, serials = self.feed.batches(min(most, self.feed.most_batches), progress)
+            self.unobserved = self.feed.observe_new_rows(self.unobserved, learner.observe)
+        batches, serials = self.feed.batches(min(limit, self.feed.max_batches), progress)
         if not self._begun:
             self._begun = True
-            self._acceleration.begin(batches[0], give_up)
+            self._acceleration.begin(batches[0], should_stop)
         self._acceleration.poll()
 
         first = learner.updates + 1
         results: list[Metrics] = []
         for batch in batches:
-            if results and give_up():
+            if results and should_stop():
                 break
             results.append(learner.update(batch))
         self._send_back(first, results, serials)

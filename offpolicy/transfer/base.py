@@ -22,7 +22,7 @@ class Transfer(Protocol):
         """
 
 
-class Parcel:
+class PackedBatch:
     """Room for some rows, followed by small named arrays, in one run of bytes."""
 
     def __init__(self, row_bytes: int, arrays: Mapping[str, np.ndarray]) -> None:
@@ -45,7 +45,7 @@ class Parcel:
         }
 
 
-class RowParcel(Parcel):
+class PackedRowBatch(PackedBatch):
     """A draw's rows, gathered on the host, with its columns."""
 
     def __init__(self, ring: Ring, draw: Draw) -> None:

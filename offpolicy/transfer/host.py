@@ -8,7 +8,7 @@ import torch
 
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Draw
-from offpolicy.transfer.base import RowParcel
+from offpolicy.transfer.base import PackedRowBatch
 from offpolicy.transfer.streams import Streams
 
 
@@ -19,9 +19,9 @@ class HostTransfer:
         self._memory = np.empty(0, np.uint8)
 
     def start(self, draw: Draw) -> Callable[[], dict[str, Any]]:
-        parcel = RowParcel(self._ring, draw)
-        if len(self._memory) < parcel.nbytes:
-            self._memory = np.empty(parcel.nbytes, np.uint8)
-        raw = self._memory[: parcel.nbytes]
-        parcel.pack(raw)
-        return lambda: parcel.batch(torch.from_numpy(raw).to(self._device))
+        packed = PackedRowBatch(self._ring, draw)
+        if len(self._memory) < packed.nbytes:
+            self._memory = np.empty(packed.nbytes, np.uint8)
+        raw = self._memory[: packed.nbytes]
+        packed.pack(raw)
+        return lambda: packed.batch(torch.from_numpy(raw).to(self._device))

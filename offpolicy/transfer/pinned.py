@@ -5,7 +5,7 @@ from typing import Any
 
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Draw
-from offpolicy.transfer.base import RowParcel
+from offpolicy.transfer.base import PackedRowBatch
 from offpolicy.transfer.staging import Staging
 from offpolicy.transfer.streams import Streams
 
@@ -16,6 +16,6 @@ class PinnedTransfer:
         self._staging = Staging(streams)
 
     def start(self, draw: Draw) -> Callable[[], dict[str, Any]]:
-        parcel = RowParcel(self._ring, draw)
-        arrived = self._staging.send(parcel.nbytes, parcel.pack)
-        return lambda: parcel.batch(arrived())
+        packed = PackedRowBatch(self._ring, draw)
+        arrived = self._staging.send(packed.nbytes, packed.pack)
+        return lambda: packed.batch(arrived())

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from offpolicy.transfer.streams import Event, Streams
 
-MOST_PENDING = 8  # bounds how far the host runs ahead, and so how late a result comes
+MAX_PENDING = 8  # bounds how far the host runs ahead, and so how late a result comes
 
 
 class Readback:
@@ -19,7 +19,7 @@ class Readback:
     def request(self, tensor: Tensor, receive: Callable[[np.ndarray], None]) -> None:
         """`receive` is called, in the order of the requests, once the values are on the host."""
         self._pending.append((*self._streams.download(tensor), receive))
-        self.deliver(keep=MOST_PENDING)
+        self.deliver(keep=MAX_PENDING)
 
     def deliver(self, keep: int = 0) -> None:
         """Hand over what has arrived, and wait until at most `keep` requests are open."""

@@ -10,7 +10,7 @@ import torch
 from offpolicy.replay.batches import as_batch
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Draw
-from offpolicy.transfer.base import Parcel
+from offpolicy.transfer.base import PackedBatch
 from offpolicy.transfer.staging import Staging
 from offpolicy.transfer.streams import Streams
 
@@ -32,8 +32,8 @@ class ResidentTransfer:
         arrays = draw.columns | {SLOTS: draw.slots}
         if draw.outcome_slots is not None:
             arrays[OUTCOME_SLOTS] = draw.outcome_slots
-        parcel = Parcel(0, arrays)
-        columns = parcel.unpack(self._draw_staging.send(parcel.nbytes, parcel.pack)())
+        packed = PackedBatch(0, arrays)
+        columns = packed.unpack(self._draw_staging.send(packed.nbytes, packed.pack)())
         layout = self._ring.layout
         rows = self._mirror[columns.pop(SLOTS)]
         if draw.outcome_slots is not None:

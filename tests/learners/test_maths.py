@@ -5,11 +5,11 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from collectors.support.tree import map_leaves
 from learners.acting.policy import NumpyPolicy, acting_copy, packed_weights
-from learners.losses.distributions import smoothed, squashed_gaussian
+from learners.losses.distributions import smooth_target_action, squashed_gaussian
 from learners.losses.targets import td_target, twin_loss
-from learners.networks.inputs import shifted
+from learners.networks.inputs import random_shift
 from learners.networks.normalizers import Normalizer
-from learners.optim import Adam, follow
+from learners.optim import Adam, polyak_update
 from tests.envs import OBSERVATION_SPACES
 from tests.learners.common import ALGORITHMS, make_batch, make_learner
 
@@ -50,7 +50,9 @@ def test_target_noise_differs_by_row_and_is_relative_to_each_range():
 
     learner = make_learner("td3", actions=Box(np.float32([-1, -100]), np.float32([1, 100])))
     (noise,) = learner.with_noise(make_batch(learner, 256))["noise"]
-    actions = smoothed(torch.zeros(256, 2), noise, learner.target_noise, learner.target_noise_clip)
+    actions = smooth_target_action(
+        torch.zeros(256, 2), noise, learner.target_noise, learner.target_noise_clip
+    )
     assert actions.abs().max() == 0.5
     np.testing.assert_allclose(
         learner.spaces.to_env_units(actions.numpy()).std(0), [0.2, 20], rtol=0.15
@@ -68,7 +70,7 @@ def test_adam_and_polyak_agree_with_their_references():
         reference.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
     expected = 0.75 * target.weight + 0.25 * ours.weight
-    follow(target, ours, T(0.25))
+    polyak_update(target, ours, T(0.25))
     torch.testing.assert_close(target.weight, expected)
 
 
@@ -92,7 +94,7 @@ def test_statistics_in_pieces_equal_those_of_all_rows():
 
 def test_a_shift_moves_each_image_and_repeats_its_edge():
     images = torch.arange(9).view(1, 1, 3, 3).repeat(2, 1, 1, 1)
-    moved = shifted(images, T([[1, 0], [0, -1]]))[:, 0].tolist()
+    moved = random_shift(images, T([[1, 0], [0, -1]]))[:, 0].tolist()
     assert moved == [[[3, 4, 5], [6, 7, 8], [6, 7, 8]], [[0, 0, 1], [3, 3, 4], [6, 6, 7]]]
 
 

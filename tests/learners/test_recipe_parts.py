@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from learners.interface import Settings
-from learners.losses.targets import projected
+from learners.losses.targets import project_onto_atoms
 from learners.losses.values import CategoricalValues, ScalarValues
 from learners.networks.normalizers import RewardNormalizer, SparseNormalizer
 from tests.learners.common import ALGORITHMS, EVERY_PART, make_batch, make_learner
@@ -36,8 +36,10 @@ def test_silu_is_the_critics_alone(algo):
 
 def test_a_projection_worked_by_hand():
     returns, probs = T([[-9.0, -0.25, 1, 2, 7]]), T([[0.1, 0.4, 0.2, 0.2, 0.1]])
-    torch.testing.assert_close(projected(returns, probs, ATOMS), T([[0.1, 0.1, 0.3, 0.2, 0.3]]))
-    assert projected(returns * torch.nan, probs, ATOMS).isnan().any()
+    torch.testing.assert_close(
+        project_onto_atoms(returns, probs, ATOMS), T([[0.1, 0.1, 0.3, 0.2, 0.3]])
+    )
+    assert project_onto_atoms(returns * torch.nan, probs, ATOMS).isnan().any()
 
 
 @given(st.integers(0, 999), st.floats(0, 1))

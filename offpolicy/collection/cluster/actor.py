@@ -10,7 +10,7 @@ import numpy as np
 
 from collectors.collector import Claim, Collector, Report
 from collectors.support.tree import map_leaves
-from offpolicy.collection.worker import CHUNK_SECONDS, Failure, Ready
+from offpolicy.collection.worker import CHUNK_SECONDS, CollectorFailure, EnvInfo
 
 Weights = tuple[int, int, np.ndarray]  # the version, its step, and the values
 
@@ -23,36 +23,36 @@ class Chunk(NamedTuple):
 class RemoteCollector:
     """Serves its collector as sink, pacer and source of weights. Failures are returned."""
 
-    def build(self, job: bytes, search_path: Sequence[str]) -> Ready | Failure:
+    def build(self, job: bytes, search_path: Sequence[str]) -> EnvInfo | CollectorFailure:
         sys.path += [folder for folder in search_path if folder not in sys.path]
         try:
             self._envs = pickle.loads(job).build()
         except Exception as error:
-            return Failure.of(error)
-        return Ready(self._envs.spaces, self._envs.count)
+            return CollectorFailure.of(error)
+        return EnvInfo(self._envs.spaces, self._envs.count)
 
-    def assign(self, orders: bytes) -> Failure | None:
+    def assign(self, orders: bytes) -> CollectorFailure | None:
         try:
             policy, options, seed = pickle.loads(orders)
             self._collector = Collector(self._envs, policy, self, self, self, options, seed)
         except Exception as error:
-            return Failure.of(error)
+            return CollectorFailure.of(error)
         return None
 
-    def collect(self, claim: Claim, weights: Weights | None) -> Chunk | Failure:
+    def collect(self, claim: Claim, weights: Weights | None) -> Chunk | CollectorFailure:
         self._claim, self._weights = claim, weights
         deadline = time.monotonic() + CHUNK_SECONDS
         try:
             self._collector.collect(lambda: time.monotonic() > deadline)
         except Exception as error:
-            return Failure.of(error)
+            return CollectorFailure.of(error)
         report, self._collector.report = self._collector.report, Report()
         return Chunk(self._rows, report)
 
     def close(self) -> None:
         self._envs.close()
 
-    def claim(self, num_envs: int, most: int, insist: bool) -> Claim:
+    def claim(self, num_envs: int, max_steps: int, ignore_limit: bool) -> Claim:
         return self._claim
 
     def newer_than(self, version: int) -> Weights | None:

@@ -10,25 +10,25 @@ from collectors.evaluation import EvaluationPlan
 from collectors.support.process import pickled
 from offpolicy.collection.cluster.relay import Relay
 from offpolicy.collection.cluster.session import RaySession
-from offpolicy.collection.env_setup import EnvJob
+from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.failures import SIGNAL_SECONDS, Restarts, require_same_spaces
 from offpolicy.collection.interface import WAIT_SECONDS, NewsHandler
-from offpolicy.collection.worker import Assignment, News, Ready
+from offpolicy.collection.worker import CollectorReport, CollectorSetup, EnvInfo
 from offpolicy.config.schema import Config
 from offpolicy.console import warn
 
 
 class RayCollection:
-    def __init__(self, job: EnvJob, config: Config, give_up: Callable[[], bool]) -> None:
-        self._job, self._config, self._give_up = pickled(job), config.collectors, give_up
+    def __init__(self, job: EnvSetup, config: Config, should_stop: Callable[[], bool]) -> None:
+        self._job, self._config, self._should_stop = pickled(job), config.collectors, should_stop
         self._restarts = Restarts(config)
-        self._assignment: Assignment | None = None
+        self._assignment: CollectorSetup | None = None
         self._inbox: SimpleQueue[tuple[Relay, Any]] = SimpleQueue()
         self._relays: list[Relay] = []
         self._retired: list[Relay] = []
         self._session = RaySession(config.collectors)
         try:
-            if self._session.open(give_up):
+            if self._session.open(should_stop):
                 self._warn_if_crowded()
                 for number in range(config.collectors.count):
                     self._relays.append(self._new_relay(number))
@@ -36,17 +36,17 @@ class RayCollection:
             self.close(patient=False)
             raise
 
-    def describe(self) -> Ready | None:
-        while not (self._give_up() or all(relay.ready for relay in self._relays)):
+    def describe(self) -> EnvInfo | None:
+        while not (self._should_stop() or all(relay.ready for relay in self._relays)):
             self.wait()
-        if self._give_up():
+        if self._should_stop():
             return None
         self._ready = self._relays[0].ready
         for relay in self._relays:
             require_same_spaces(relay.number, relay.ready, self._ready)
         return self._ready
 
-    def start(self, assignment: Assignment, on_news: NewsHandler) -> None:
+    def start(self, assignment: CollectorSetup, on_news: NewsHandler) -> None:
         self._assignment, self._on_news = assignment, on_news
         self._first_step = assignment.pacer.env_steps
         for relay in self._relays:
@@ -84,7 +84,7 @@ class RayCollection:
                 relay.join()
             while patient and not self._inbox.empty():
                 relay, message = self._inbox.get()
-                if isinstance(message, News):
+                if isinstance(message, CollectorReport):
                     self._on_news(relay.number, message)
         finally:
             self._session.close()
@@ -92,17 +92,17 @@ class RayCollection:
     def _new_relay(self, number: int) -> Relay:
         return Relay(self._session.ray, number, self._job, self._config, self._inbox)
 
-    def _hear(self, relay: Relay, message: Ready | News | Exception) -> None:
-        if isinstance(message, News):
+    def _hear(self, relay: Relay, message: EnvInfo | CollectorReport | Exception) -> None:
+        if isinstance(message, CollectorReport):
             self._on_news(relay.number, message)
-        elif isinstance(message, Ready):
+        elif isinstance(message, EnvInfo):
             relay.ready = message
             if self._assignment is not None:
                 require_same_spaces(relay.number, message, self._ready)
                 relay.assign(self._assignment, self._restarts.seed(relay.number, self._first_step))
         else:
             time.sleep(SIGNAL_SECONDS)
-            if not self._give_up():
+            if not self._should_stop():
                 self._restarts.spend(relay.name, message)
                 self._retired.append(relay)
                 self._relays[relay.number] = self._new_relay(relay.number)

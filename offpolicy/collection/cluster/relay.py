@@ -13,8 +13,14 @@ from typing import Any
 import cloudpickle
 
 from offpolicy.collection.cluster.actor import RemoteCollector
-from offpolicy.collection.failures import LEAST_STARTUP_SECONDS, error_for
-from offpolicy.collection.worker import WAIT_SECONDS, Assignment, Failure, News, Ready
+from offpolicy.collection.failures import MIN_STARTUP_SECONDS, error_for
+from offpolicy.collection.worker import (
+    WAIT_SECONDS,
+    CollectorFailure,
+    CollectorReport,
+    CollectorSetup,
+    EnvInfo,
+)
 from offpolicy.config.schema import CollectorsConfig
 from offpolicy.errors import TrainingError
 
@@ -32,22 +38,22 @@ class _LostError(TrainingError):
 
 
 class Relay:
-    """Puts `(self, message)` into `inbox`: `Ready`, then `News`, and an exception if it fails."""
+    """Puts `(self, message)` into `inbox`, and an exception if it fails."""
 
     def __init__(
         self, ray: Any, number: int, job: bytes, config: CollectorsConfig, inbox: SimpleQueue
     ) -> None:
         self.number, self.name = number, f"collector {number}"
-        self.ready: Ready | None = None
+        self.ready: EnvInfo | None = None
         self._ray, self._job, self._config, self._inbox = ray, job, config, inbox
-        self._orders: tuple[Assignment, int] | None = None
+        self._orders: tuple[CollectorSetup, int] | None = None
         self._bell, self._stopping = threading.Event(), False
         self._actor: Any = None
         self._unanswered = 0.0
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
-    def assign(self, assignment: Assignment, seed: int) -> None:
+    def assign(self, assignment: CollectorSetup, seed: int) -> None:
         # Handles of its own, as a process has: its envs' episodes are no other collector's.
         self._orders = pickle.loads(cloudpickle.dumps(assignment)), seed
         self.wake()
@@ -65,7 +71,7 @@ class Relay:
     def require_answer(self, waited: float) -> None:
         """Asking for an actor is the one call that takes no deadline, so the run keeps one."""
         self._unanswered += waited if self._actor is None else 0.0
-        if self._unanswered > max(self._config.timeout or math.inf, LEAST_STARTUP_SECONDS):
+        if self._unanswered > max(self._config.timeout or math.inf, MIN_STARTUP_SECONDS):
             raise TrainingError("the Ray cluster's head node does not answer; resume once it does")
 
     def _run(self) -> None:
@@ -86,7 +92,7 @@ class Relay:
         with contextlib.suppress(Exception):
             self._ray.kill(self._actor)
 
-    def _collect(self, assignment: Assignment, seed: int) -> None:
+    def _collect(self, assignment: CollectorSetup, seed: int) -> None:
         pacer, options = assignment.pacer, assignment.options
         orders = cloudpickle.dumps((assignment.policy, options, seed))
         self._result(self._actor.assign.remote(orders), starting=True)
@@ -105,7 +111,7 @@ class Relay:
             finally:
                 pacer.release(self.number)
             chunk.report.waited, waited = waited, 0.0
-            self._inbox.put((self, News(chunk.report, [])))
+            self._inbox.put((self, CollectorReport(chunk.report, [])))
 
     def _sleep(self) -> float:
         start = time.monotonic()
@@ -144,11 +150,11 @@ class Relay:
                 raise _LostError(f"{self.name} was lost: {_cause(error)}") from None
             if self._stopping:
                 raise _StoppedError
-            if timeout and silence > max(timeout, LEAST_STARTUP_SECONDS * starting):
+            if timeout and silence > max(timeout, MIN_STARTUP_SECONDS * starting):
                 raise TrainingError(
                     f"{self.name} {late} for over collectors.timeout ({timeout:g} s)"
                 )
-        if isinstance(result, Failure):
+        if isinstance(result, CollectorFailure):
             raise error_for(self.name, result)
         return result
 

@@ -43,7 +43,7 @@ class RaySession:
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._hold, daemon=True)
 
-    def open(self, give_up: Callable[[], bool]) -> bool:
+    def open(self, should_stop: Callable[[], bool]) -> bool:
         """False if it gave up. A connection that the calling program has made is used as it is."""
         if self.ray.is_initialized():
             return True
@@ -57,7 +57,7 @@ class RaySession:
         self._thread.start()
         seconds = JOIN_SECONDS if address else START_SECONDS
         for _ in range(int(seconds / LOOK_SECONDS)):
-            if self._opened.wait(LOOK_SECONDS) or give_up():
+            if self._opened.wait(LOOK_SECONDS) or should_stop():
                 break
         else:
             raise self._refusal(f"no answer within {seconds:g} s")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from offpolicy import ReplayBuffer, bootstrap_mask
-from offpolicy.replay.buffer import around
+from offpolicy.replay.buffer import buffer_from_ring
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.priorities import SumTree
 from offpolicy.replay.ring import Ring
@@ -24,7 +24,7 @@ def chi_square(numbers, shares):
 
 
 def prioritized(capacity, exponent):
-    return around(Ring.create(Layout(3, 2), capacity), 0, exponent)
+    return buffer_from_ring(Ring.create(Layout(3, 2), capacity), 0, exponent)
 
 
 def test_uniform_sampling_is_uniform_across_the_wrap():

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offpolicy.collection.pacer import Pacer, Schedule
-from offpolicy.replay.buffer import around
+from offpolicy.replay.buffer import buffer_from_ring
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.ring import Ring
 from offpolicy.shared.weights import WeightsBoard
@@ -33,15 +33,15 @@ def test_ratios_are_exact():
 
 def test_claims_count_until_they_are_released_and_prefilled_rows_never_do():
     ring = Ring.create(Layout(3, 2), 100)
-    buffer, _ = around(ring, 0, None)
+    buffer, _ = buffer_from_ring(ring, 0, None)
     buffer.add(**numbered(range(30)))
     pacer = Pacer(ring, collectors=2, env_steps=0, random_until=6, total_steps=18)
     pacer.allow(18)
-    assert pacer.claim(0, 4, most=9, insist=False) == (2, 0, True)
-    assert pacer.claim(1, 4, most=9, insist=False) == (3, 8, False)
-    assert pacer.claim(0, 4, most=9, insist=False).vector_steps == 0
+    assert pacer.claim(0, 4, max_steps=9, ignore_limit=False) == (2, 0, True)
+    assert pacer.claim(1, 4, max_steps=9, ignore_limit=False) == (3, 8, False)
+    assert pacer.claim(0, 4, max_steps=9, ignore_limit=False).vector_steps == 0
     pacer.release(1)  # as for a dead collector
-    assert pacer.claim(0, 4, most=9, insist=False).vector_steps == 3
+    assert pacer.claim(0, 4, max_steps=9, ignore_limit=False).vector_steps == 3
     buffer.add(**numbered(range(20)))
     assert (pacer.env_steps, pacer.collection_over) == (20, False)
     pacer.release(0)

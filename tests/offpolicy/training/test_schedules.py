@@ -56,11 +56,11 @@ def test_each_update_gets_a_batch_of_its_own(batches):
 
 @pytest.mark.slow
 def test_four_collectors_share_one_warm_up_and_have_their_own_seeds(monkeypatch):
-    from offpolicy.training.batch_source import Feed
+    from offpolicy.training.batch_source import BatchSource
 
-    held, original = [], Feed.batches
+    held, original = [], BatchSource.batches
     monkeypatch.setattr(
-        Feed, "batches", lambda feed, *a: held.append(len(feed._ring)) or original(feed, *a)
+        BatchSource, "batches", lambda feed, *a: held.append(len(feed._ring)) or original(feed, *a)
     )
     small_run(
         "collectors.count=4",

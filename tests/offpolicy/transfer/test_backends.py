@@ -6,11 +6,11 @@ import torch
 
 from collectors.support.tree import leaves, map_leaves
 from offpolicy.replay.batches import as_batch, gather
-from offpolicy.replay.buffer import around
+from offpolicy.replay.buffer import buffer_from_ring
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.ring import Ring
 from offpolicy.transfer import choice, resident
-from offpolicy.transfer.readback import MOST_PENDING, Readback
+from offpolicy.transfer.readback import MAX_PENDING, Readback
 from offpolicy.transfer.streams import Streams, streams_for
 from tests.helpers import CUDA
 
@@ -70,7 +70,9 @@ def streams(request):
 class Rig:
     def __init__(self, backend, streams, kind="uniform"):
         self.ring = Ring.create(Layout(OBS, ((), np.int64), critic=3), 40)
-        self.buffer, self.sampler = around(self.ring, 0, 0.6 if kind == "prioritized" else None)
+        self.buffer, self.sampler = buffer_from_ring(
+            self.ring, 0, 0.6 if kind == "prioritized" else None
+        )
         self.transfer, self.draw = choice.BACKENDS[backend](self.ring, streams), DRAWS[kind]
         self.random = np.random.default_rng(0)
 
@@ -139,8 +141,8 @@ def test_results_come_back_in_order_and_a_bounded_number_late(streams):
     readback, received = Readback(streams), []
     for number in range(20):
         readback.request(torch.full((2,), 10.0 + number, device=streams.device), received.append)
-        assert len(received) > number - MOST_PENDING
-    assert not isinstance(streams, LateDevice) or len(received) == 20 - MOST_PENDING
+        assert len(received) > number - MAX_PENDING
+    assert not isinstance(streams, LateDevice) or len(received) == 20 - MAX_PENDING
     readback.deliver()
     assert [values[0] for values in received] == list(range(10, 30))
 
