@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from learners.acting.numpy_policy import Head
 from learners.acting.policy import Policy
-from learners.interface import Batch, Metrics, Settings, Spaces
+from learners.interface import Batch, Metrics, Spaces
 from learners.losses.values import CategoricalValues, ScalarValues
 from learners.networks.inputs import Features, Inputs
 from learners.networks.network import Network, TwinCritic
 from learners.optim import STEPS_FROM_TINY_TO_DENORMAL, Adam
+from learners.settings import Settings
 
 StepFunction: TypeAlias = Callable[[Batch, bool], Metrics]
 

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from learners.interface import Batch, Metrics, Settings, Spaces
+from learners.interface import Batch, Metrics, Spaces
+from learners.settings import Settings
 
 
 class CustomLearner:

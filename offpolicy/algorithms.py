@@ -10,8 +10,8 @@ from learners.acting.policy import Policy
 from learners.actor_critic import ActorCritic
 from learners.custom import CustomLearner
 from learners.discrete_sac import DiscreteSAC
-from learners.interface import Settings
 from learners.sac import SAC
+from learners.settings import Settings
 from learners.td3 import TD3
 from offpolicy.config.algorithms import BUILT_IN, users_learner
 from offpolicy.errors import ConfigError

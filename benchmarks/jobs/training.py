@@ -61,7 +61,7 @@ def limit(algo, obs_dim, action_dim, hidden, batch, bf16=False):
 
     from benchmarks.jobs.timing import microseconds
     from collectors.envs.spaces import Part, Spaces
-    from learners.interface import Settings
+    from learners.settings import Settings
     from offpolicy.algorithms import learner_class
 
     parts, ones = (Part((), "vector", (obs_dim,), "float32"),), (1.0,) * action_dim

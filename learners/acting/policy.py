@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from learners.acting.numpy_policy import Head, NumpyPolicy
-from learners.interface import Observation, Settings, Spaces
+from learners.interface import Observation, Spaces
 from learners.losses.distributions import squashed_gaussian
 from learners.networks.inputs import Inputs
 from learners.networks.network import Dense, Network
+from learners.settings import Settings
 
 
 class Policy(nn.Module):

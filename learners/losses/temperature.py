@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from learners.interface import Settings
 from learners.optim import Adam
+from learners.settings import Settings
 
 
 class Temperature(nn.Module):

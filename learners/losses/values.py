@@ -6,9 +6,10 @@ Outputs are [twins, batch], or [twins, batch, atoms]; everything else is [batch]
 import torch
 from torch import Tensor, nn
 
-from learners.interface import Batch, Settings
+from learners.interface import Batch
 from learners.losses.targets import project_onto_atoms, td_target, twin_loss
 from learners.networks.normalizers import RewardNormalizer
+from learners.settings import Settings
 
 
 class ScalarValues(nn.Module):

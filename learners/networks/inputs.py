@@ -6,8 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from learners.interface import Observation, Part, Settings
+from learners.interface import Observation, Part
 from learners.networks.normalizers import Normalizer, SparseNormalizer
+from learners.settings import Settings
 
 
 class Features(NamedTuple):

@@ -7,8 +7,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from learners.interface import Activation, Part, Settings
+from learners.interface import Part
 from learners.networks.inputs import Features, Inputs
+from learners.settings import Activation, Settings
 
 IMAGE_FEATURES = 50  # as in DrQ (Kostrikov et al. 2020)
 IMAGE_CHANNELS = 32

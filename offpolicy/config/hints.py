@@ -81,6 +81,8 @@ def unknown_key(key: str, value: object) -> str:
     by_name = {known.rpartition(".")[2]: known for known in nearby or [*SETTINGS, *SECTIONS]}
     for close in difflib.get_close_matches(name, by_name, 1):
         full = "" if by_name[close] == close else f" ({by_name[close]})"
-        return f"unknown key {key}; did you mean {close}{full}?"
+        declared = SETTINGS.get(by_name[close])
+        meaning = f" It sets {declared.metadata['meaning']}" if declared else ""
+        return f"unknown key {key}; did you mean {close}{full}?{meaning}"
     listing = f"; the keys here are {', '.join(by_name)}" if nearby else ""
     return f"unknown key {key}{listing or '; `offpolicy config` prints every key'}"

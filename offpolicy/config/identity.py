@@ -4,21 +4,13 @@ import json
 from typing import Any
 
 from offpolicy.config.algorithms import PAPER_POLICY_DELAY
-from offpolicy.config.schema import SETTINGS, Config, value_of
-
-INCIDENTAL = (
-    *("seed", "device", "precision", "compile", "threads", "run_dir", "resume"),
-    *("env.vectorization", "env.workers", "replay.path", "replay.transfer"),
-    *("collectors.backend", "collectors.address", "collectors.cpus"),
-    *("collectors.restarts", "collectors.timeout", "train.max_seconds"),
-    *("eval.every", "eval.episodes", "eval.video"),
-    *(key for key in SETTINGS if key.startswith(("checkpoint.", "log."))),
-)
+from offpolicy.config.schema import INCIDENTAL, SETTINGS, Config, keys_with, value_of
 
 
 def learning_settings(config: Config) -> dict[str, Any]:
     """Runs that agree in these are repeats of one experiment."""
-    settings = {key: value_of(config, key) for key in SETTINGS if key not in INCIDENTAL}
+    incidental = keys_with(INCIDENTAL)
+    settings = {key: value_of(config, key) for key in SETTINGS if key not in incidental}
     if config.algo.policy_delay == PAPER_POLICY_DELAY.get(config.algo.name):
         settings["algo.policy_delay"] = "auto"  # it follows from the name, and is no second change
     return settings

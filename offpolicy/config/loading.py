@@ -8,7 +8,7 @@ from typing import Any
 from offpolicy.config import checks, documents
 from offpolicy.config.algorithms import BUILT_IN, PAPER_POLICY_DELAY, TD3_DEFAULTS
 from offpolicy.config.documents import MAX_DEPTH, Bare
-from offpolicy.config.schema import FREE_FORM, PATHS, Config, assign, value_of
+from offpolicy.config.schema import FREE_FORM, PATH, Config, assign, keys_with, value_of
 from offpolicy.config.sources import Assignment, Sources
 from offpolicy.config.values import convert, free_form
 from offpolicy.errors import ConfigError
@@ -53,7 +53,7 @@ def load(sources: Sequence[Any], *, find_env: bool = False, in_sweep: bool = Fal
         config.algo.name = config.algo.name.lower()
     if config.algo.policy_delay == "auto":
         config.algo.policy_delay = PAPER_POLICY_DELAY.get(config.algo.name, 1)
-    for key in PATHS:
+    for key in keys_with(PATH):
         if path := value_of(config, key):
             assign(config, key, os.path.expanduser(path))
     found = list(checks.problems(config))

@@ -1,152 +1,169 @@
-"""Every setting, with its type, default and range. docs/config.md says what each does.
+"""Every key of a config. Those that a learner follows are declared in `learners.settings`.
 
 The dataclasses are an OmegaConf structured config: `OmegaConf.structured(Config)` accepts them.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import Field, dataclass, field, fields, is_dataclass
-from typing import Any, Literal
+import enum
+import operator
+from collections.abc import Iterator
+from dataclasses import Field, dataclass, field, fields, is_dataclass, make_dataclass
+from functools import reduce
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+from learners.settings import (
+    POSITIVE,
+    POSITIVE_SHARE,
+    SHARE,
+    Role,
+    Settings,
+    at_least,
+    field_with,
+    has_role,
+    setting,
+)
 
 Auto = Literal["auto"]
 
 
-def _ruled(default: Any, rule: Callable[[float], bool], wanted: str) -> Any:
-    metadata = {"rule": rule, "wanted": wanted}
-    if isinstance(default, list):
-        return field(default_factory=default.copy, metadata=metadata)
-    return field(default=default, metadata=metadata)
+class RunRole(enum.Enum):
+    """What a key means for a run. Without a role, it bears on learning and may change on resume."""
+
+    FIXED = enum.auto()  # it defines the task or what stored rows mean, so a run cannot change it
+    REWARDS = enum.auto()  # a change may make the stored rewards stale
+    INCIDENTAL = enum.auto()  # it only says how a run is carried out or recorded
+    PATH = enum.auto()
 
 
-def at_least(low: float, default: Any) -> Any:
-    return _ruled(default, lambda value: value >= low, f"at least {low}")
+FIXED, REWARDS, INCIDENTAL, PATH = RunRole
 
 
-def positive(default: Any) -> Any:
-    return _ruled(default, lambda value: value > 0, "above 0")
+def union_members(kind: Any) -> tuple[Any, ...]:
+    return get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
 
 
-def share(default: Any) -> Any:
-    return _ruled(default, lambda value: 0 <= value <= 1, "between 0 and 1")
+def _as_key(declared: Field[Any]) -> tuple[str, Any, Any]:
+    """A learner's setting as a config holds it: with lists for tuples, and perhaps `auto`."""
+    kinds = [
+        list[get_args(kind)[0]] if get_origin(kind) is tuple else kind  # type: ignore[misc]
+        for kind in union_members(declared.type)
+    ]
+    default = getattr(Settings(), declared.name)
+    if declared.metadata["has_auto"]:
+        kinds, default = [*(kind for kind in kinds if kind is not NoneType), Auto], "auto"
+    default = list(default) if isinstance(default, tuple) else default
+    return declared.name, reduce(operator.or_, kinds), field_with(default, declared.metadata)
 
 
-def positive_share(default: Any) -> Any:
-    return _ruled(default, lambda value: 0 < value <= 1, "above 0 and at most 1")
+_LEARNER_FIELDS = [one for one in fields(Settings) if not has_role(one, Role.DERIVED)]
+_LearnerKeys: Any = make_dataclass("_LearnerKeys", map(_as_key, _LEARNER_FIELDS))
 
 
 @dataclass
 class EnvConfig:
-    id: str | None = None
-    kwargs: dict[str, Any] = field(default_factory=dict)
-    wrappers: list[Any] = field(default_factory=list)
-    num_envs: int = at_least(1, default=1)
-    vectorization: Literal["sync", "shmem", "native"] = "sync"
-    workers: int | None = at_least(1, default=None)
-    autoreset: Literal["next_step", "same_step", "disabled"] | None = None
-    single_instance: bool = False
-    max_episode_steps: int | None = at_least(1, default=None)
-    action_low: float | list[float] | None = None
-    action_high: float | list[float] | None = None
-    actor_keys: list[str] | None = None
-    critic_keys: list[str] | None = None
+    id: str | None = setting(None, "the env", FIXED)
+    kwargs: dict[str, Any] = setting({}, "the env's arguments", REWARDS)
+    wrappers: list[Any] = setting([], "the env's wrappers", REWARDS)
+    num_envs: int = setting(1, "the envs of each collector", at_least(1))
+    vectorization: Literal["sync", "shmem", "native"] = setting(
+        "sync", "how envs are batched", INCIDENTAL
+    )
+    workers: int | None = setting(None, "the processes for shmem envs", at_least(1), INCIDENTAL)
+    autoreset: Literal["next_step", "same_step", "disabled"] | None = setting(
+        None, "how a batched env resets"
+    )
+    single_instance: bool = setting(False, "whether only one env may exist")
+    max_episode_steps: int | None = setting(None, "the time limit", at_least(1))
+    action_low: float | list[float] | None = setting(None, "the lowest action", FIXED)
+    action_high: float | list[float] | None = setting(None, "the highest action", FIXED)
+    actor_keys: list[str] | None = setting(None, "what the actor sees", FIXED)
+    critic_keys: list[str] | None = setting(None, "what the critics see", FIXED)
 
 
 @dataclass
-class AlgoConfig:
-    name: str = "sac"
-    gamma: float = share(0.99)
-    tau: float = positive_share(0.005)
-    lr: float = positive(3e-4)
-    actor_lr: float | None = positive(None)
-    batch_size: int = at_least(1, default=256)
-    hidden: list[int] = at_least(1, default=[256, 256])
-    actor_hidden: list[int] | None = at_least(1, default=None)
-    n_step: int = at_least(1, default=1)
-    normalize_obs: bool = False
-    damp_sparse_obs: bool = False
-    normalize_rewards: bool = False
-    critic_activation: Literal["relu", "silu"] = "relu"
-    layer_norm: bool = False
-    pessimism: float = share(1.0)
-    atoms: int | None = at_least(2, default=None)
-    value_limit: float = positive(25.0)
-    policy_delay: int | Auto = at_least(1, default="auto")
-    alpha: float | Auto = at_least(0, default="auto")
-    initial_alpha: float = positive(1.0)
-    target_entropy: float | Auto = "auto"
-    target_entropy_scale: float = 1.0
-    exploration_noise: float = at_least(0, default=0.1)
-    target_noise: float = at_least(0, default=0.2)
-    target_noise_clip: float = at_least(0, default=0.5)
-    noise_hold: float = at_least(1, default=1.0)
-    image_shift: int = at_least(0, default=4)
-    kwargs: dict[str, Any] = field(default_factory=dict)
+class _AppliedKeys:
+    """The keys of `algo` that the run applies itself."""
+
+    name: str = setting("sac", "the algorithm", FIXED)
+    batch_size: int = setting(256, "the rows in an update", at_least(1))
+    n_step: int = setting(1, "the steps of reward in a target", at_least(1))
+    noise_hold: float = setting(1.0, "how long exploration noise is kept", at_least(1))
+
+
+@dataclass
+class AlgoConfig(_LearnerKeys, _AppliedKeys):
+    pass
 
 
 @dataclass
 class ReplayConfig:
-    capacity: int = at_least(1, default=1_000_000)
-    sampler: Literal["uniform", "prioritized"] = "uniform"
-    priority_exponent: float = positive_share(0.6)
-    priority_beta: float = share(0.4)
-    hindsight: float = share(0.0)
-    path: str | None = None
-    prefill: str | None = None
-    transfer: Literal["auto", "host", "pinned", "resident"] = "auto"
+    capacity: int = setting(1_000_000, "the rows held", at_least(1))
+    sampler: Literal["uniform", "prioritized"] = setting("uniform", "how rows are drawn")
+    priority_exponent: float = setting(0.6, "the priorities' exponent", POSITIVE_SHARE)
+    priority_beta: float = setting(0.4, "the importance weights' first exponent", SHARE)
+    hindsight: float = setting(0.0, "the share of relabelled goals", SHARE)
+    path: str | None = setting(None, "a file for the live replay", PATH, INCIDENTAL)
+    prefill: str | None = setting(None, "the data to start from", PATH)
+    transfer: Literal["auto", "host", "pinned", "resident"] = setting(
+        "auto", "how batches reach the device", INCIDENTAL
+    )
 
 
 @dataclass
 class CollectorsConfig:
-    count: int = at_least(0, default=1)
-    backend: Literal["process", "ray"] = "process"
-    address: str | None = None
-    cpus: float = at_least(0, default=1.0)
-    max_lead: int | Auto | None = at_least(0, default="auto")
-    restarts: int = at_least(0, default=0)
-    timeout: float | None = positive(300.0)
+    count: int = setting(1, "the number of collectors", at_least(0))
+    backend: Literal["process", "ray"] = setting("process", "where collectors run", INCIDENTAL)
+    address: str | None = setting(None, "the Ray cluster", INCIDENTAL)
+    cpus: float = setting(1.0, "the CPUs of a Ray actor", at_least(0), INCIDENTAL)
+    max_lead: int | Auto | None = setting("auto", "how far collectors run ahead", at_least(0))
+    restarts: int = setting(0, "how many failed collectors are replaced", at_least(0), INCIDENTAL)
+    timeout: float | None = setting(300.0, "when a step counts as hung", POSITIVE, INCIDENTAL)
 
 
 @dataclass
 class TrainConfig:
-    total_steps: int = at_least(1, default=1_000_000)
-    learning_starts: int = at_least(0, default=1000)
-    updates_per_step: float = positive(1.0)
-    max_seconds: float | None = positive(None)
-    stop_return: float | None = None
+    total_steps: int = setting(1_000_000, "the run's length", at_least(1))
+    learning_starts: int = setting(1000, "the warm-up's length", at_least(0))
+    updates_per_step: float = setting(1.0, "the ratio of updates to env steps", POSITIVE)
+    max_seconds: float | None = setting(None, "the command's time limit", POSITIVE, INCIDENTAL)
+    stop_return: float | None = setting(None, "the return at which the run ends")
 
 
 @dataclass
 class EvalConfig:
-    every: int = at_least(0, default=10_000)
-    episodes: int = at_least(0, default=10)
-    max_steps: int = at_least(1, default=10_000)
-    env_kwargs: dict[str, Any] = field(default_factory=dict)
-    video: bool = False
+    every: int = setting(10_000, "the steps between evaluations", at_least(0), INCIDENTAL)
+    episodes: int = setting(10, "an evaluation's episodes", at_least(0), INCIDENTAL)
+    max_steps: int = setting(10_000, "where an evaluation's episode is cut", at_least(1))
+    env_kwargs: dict[str, Any] = setting({}, "the evaluation env's own arguments")
+    video: bool = setting(False, "whether evaluations are filmed", INCIDENTAL)
 
 
 @dataclass
 class CheckpointConfig:
-    every: int = at_least(0, default=50_000)
-    keep: int = at_least(1, default=2)
-    replay: bool = True
+    every: int = setting(50_000, "the steps between checkpoints", at_least(0), INCIDENTAL)
+    keep: int = setting(2, "how many checkpoints stay", at_least(1), INCIDENTAL)
+    replay: bool = setting(True, "whether checkpoints hold the replay", INCIDENTAL)
 
 
 @dataclass
 class LogConfig:
-    every: int = at_least(1, default=1000)
-    info_keys: list[str] = field(default_factory=list)
-    trace: bool = False
+    every: int = setting(1000, "the steps between records", at_least(1), INCIDENTAL)
+    info_keys: list[str] = setting([], "the env's numbers to log", INCIDENTAL)
+    trace: bool = setting(False, "whether a timeline is written", INCIDENTAL)
 
 
 @dataclass
 class Config:
-    seed: int = at_least(0, default=0)
-    device: str = "auto"
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    compile: bool | Auto = "auto"
-    threads: int | Auto = at_least(1, default="auto")
-    run_dir: str | None = None
-    resume: bool = False
-    init_from: str | None = None
+    seed: int = setting(0, "the seed of everything random", at_least(0), FIXED, INCIDENTAL)
+    device: str = setting("auto", "the learner's device", INCIDENTAL)
+    precision: Literal["auto", "fp32", "bf16"] = setting(
+        "auto", "the hidden products' precision", INCIDENTAL
+    )
+    compile: bool | Auto = setting("auto", "whether the update is compiled", INCIDENTAL)
+    threads: int | Auto = setting("auto", "the learner's CPU threads", at_least(1), INCIDENTAL)
+    run_dir: str | None = setting(None, "the run's folder", PATH, INCIDENTAL)
+    resume: bool = setting(False, "whether a stored run goes on", INCIDENTAL)
+    init_from: str | None = setting(None, "the run whose networks to start from", PATH)
     env: EnvConfig = field(default_factory=EnvConfig)
     algo: AlgoConfig = field(default_factory=AlgoConfig)
     replay: ReplayConfig = field(default_factory=ReplayConfig)
@@ -167,8 +184,21 @@ def _settings(kind: Any, prefix: str = "") -> Iterator[tuple[str, Field[Any]]]:
 
 SETTINGS = dict(_settings(Config))
 SECTIONS = [member.name for member in fields(Config) if is_dataclass(member.type)]
-FREE_FORM = ("env.kwargs", "algo.kwargs", "eval.env_kwargs")
-PATHS = ("run_dir", "init_from", "replay.path", "replay.prefill")
+FREE_FORM = tuple(key for key, declared in SETTINGS.items() if get_origin(declared.type) is dict)
+
+
+def keys_with(*roles: enum.Enum) -> list[str]:
+    return [key for key, declared in SETTINGS.items() if has_role(declared, *roles)]
+
+
+def learner_settings(config: Config, bf16: bool = False) -> Settings:
+    values: dict[str, Any] = {}
+    for declared in _LEARNER_FIELDS:
+        value = getattr(config.algo, declared.name)
+        if declared.metadata["has_auto"] and value == "auto":
+            value = None
+        values[declared.name] = tuple(value) if isinstance(value, list) else value
+    return Settings(**values, bf16=bf16, seed=config.seed)
 
 
 def value_of(config: Config, key: str) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 from offpolicy.config.documents import MAX_DEPTH, NULLS, Bare, guess
 from offpolicy.config.hints import did_you_mean
-from offpolicy.config.schema import SETTINGS
+from offpolicy.config.schema import SETTINGS, union_members
 
 FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True)
 FLAGS |= dict.fromkeys(("false", "no", "off", "0"), False)
@@ -32,18 +32,15 @@ def convert(key: str, value: Any) -> Any:
         wanted = mismatch.args[0] if mismatch.args else _describe(setting.type)
         hint = did_you_mean(str(value), _choices(setting.type))
         raise ValueError(f"{key} is {_shown(value)}, but must be {wanted}{hint}") from None
+    allowed = setting.metadata["range"]
     for item in converted if isinstance(converted, list) else [converted]:
-        if (
-            setting.metadata
-            and isinstance(item, int | float)
-            and not setting.metadata["rule"](item)
-        ):
-            raise ValueError(f"{key} is {converted}, but must be {setting.metadata['wanted']}")
+        if allowed and isinstance(item, int | float) and not allowed.accepts(item):
+            raise ValueError(f"{key} is {converted}, but must be {allowed.description}")
     return converted
 
 
 def takes_text(key: str) -> bool:
-    return str in _members(SETTINGS[key].type)
+    return str in union_members(SETTINGS[key].type)
 
 
 def is_null(value: Any) -> bool:
@@ -145,18 +142,14 @@ def _squeezed(word: str) -> str:
     return re.sub(r"[-_ ]", "", word.lower())
 
 
-def _members(kind: Any) -> tuple[Any, ...]:
-    return get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
-
-
 def _choices(kind: Any) -> list[str]:
-    literals = [member for member in _members(kind) if get_origin(member) is Literal]
+    literals = [member for member in union_members(kind) if get_origin(member) is Literal]
     return [choice for literal in literals for choice in get_args(literal)]
 
 
 def _describe(kind: Any) -> str:
     words = []
-    for member in _members(kind):
+    for member in union_members(kind):
         if get_origin(member) is list:
             words.append(f"a list, each item {NAMES.get(get_args(member)[0], 'a wrapper')}")
         elif get_origin(member) is dict:

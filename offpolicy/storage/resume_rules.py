@@ -4,29 +4,13 @@ import copy
 import os
 from pathlib import Path
 
+from learners.settings import Role
 from offpolicy.config.loading import load
-from offpolicy.config.schema import PATHS, Config, assign, value_of
+from offpolicy.config.schema import FIXED, PATH, REWARDS, Config, assign, keys_with, value_of
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError
 from offpolicy.shared.segment import is_segment_file
 from offpolicy.storage.run_folder import CONFIG, Summary
-
-SHAPING_NETWORKS = (
-    *("hidden", "actor_hidden", "critic_activation", "layer_norm", "atoms", "value_limit"),
-    *("normalize_obs", "damp_sparse_obs", "normalize_rewards"),
-)
-# They define the task, the networks, or what the stored rows mean.
-FIXED = (
-    "seed",
-    "env.id",
-    "env.action_low",
-    "env.action_high",
-    "env.actor_keys",
-    "env.critic_keys",
-    "algo.name",
-    *(f"algo.{name}" for name in SHAPING_NETWORKS),
-)
-SHAPING_REWARDS = ("env.kwargs", "env.wrappers")
 
 
 def stored_config(run_dir: Path) -> Path:
@@ -37,7 +21,7 @@ def stored_config(run_dir: Path) -> Path:
 
 def with_absolute_paths(config: Config) -> Config:
     config = copy.deepcopy(config)
-    for key in PATHS:
+    for key in keys_with(PATH):
         if (path := value_of(config, key)) and not path.startswith("minari:"):
             assign(config, key, os.path.abspath(path))
     return config
@@ -47,12 +31,13 @@ def check_changes(run_dir: Path, config: Config) -> None:
     if not (run_dir / CONFIG).exists():
         return
     before = load([run_dir / CONFIG])
+    fixed = keys_with(FIXED, Role.NETWORKS)
     changes = {
         key: f"{key} was {value_of(before, key)!r} and is now {value_of(config, key)!r}"
-        for key in (*FIXED, *SHAPING_REWARDS)
+        for key in (*fixed, *keys_with(REWARDS))
         if value_of(before, key) != value_of(config, key)
     }
-    if refused := [changes[key] for key in FIXED if key in changes]:
+    if refused := [changes[key] for key in fixed if key in changes]:
         remedy = "it cannot change within a run. Restore it, or start a new run"
         raise ConfigError(*(f"{change}; {remedy}" for change in refused))
     for change in changes.values():

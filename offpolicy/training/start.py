@@ -1,6 +1,6 @@
 """The learner and the replay that a run starts with: new, from a checkpoint, or another run's."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,10 @@ import torch
 
 from collectors.envs.describe import SpaceOptions
 from collectors.envs.spaces import Spaces, stored_structure
-from learners.interface import Settings
+from learners.settings import Role, Settings, names_with
 from offpolicy.algorithms import Learner, make_learner
 from offpolicy.collection.seeds import SAMPLER_SEED, seed_for
-from offpolicy.config.schema import Config
+from offpolicy.config.schema import Config, learner_settings
 from offpolicy.console import say, warn
 from offpolicy.errors import ConfigError
 from offpolicy.replay import episode_data
@@ -23,7 +23,6 @@ from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Sampler
 from offpolicy.shared.segment import is_segment_file
 from offpolicy.storage import format as stored
-from offpolicy.storage.resume_rules import SHAPING_NETWORKS
 from offpolicy.training.prefill import prefill
 
 
@@ -47,17 +46,7 @@ def parameter_count(config: Config, spaces: Spaces) -> int:
 
 
 def new_learner(config: Config, spaces: Spaces, device: torch.device, bf16: bool) -> Learner:
-    return make_learner(config.algo.name, spaces, settings_for(config, bf16), device)
-
-
-def settings_for(config: Config, bf16: bool) -> Settings:
-    known = {member.name for member in fields(Settings)}
-    values: dict[str, Any] = {
-        name: None if value == "auto" else tuple(value) if isinstance(value, list) else value
-        for name, value in vars(config.algo).items()
-        if name in known
-    }
-    return Settings(**values, bf16=bf16, seed=config.seed)
+    return make_learner(config.algo.name, spaces, learner_settings(config, bf16), device)
 
 
 def adopt_networks(learner: Learner, config: Config) -> None:
@@ -67,7 +56,7 @@ def adopt_networks(learner: Learner, config: Config) -> None:
         raise ConfigError("init_from names a policy without its critics; name the run's folder")
     theirs = {"algo.name": content["algo"], "the env": Spaces.from_plain(content["spaces"])}
     ours = {"algo.name": config.algo.name, "the env": learner.spaces}
-    for name in SHAPING_NETWORKS:
+    for name in names_with(Role.NETWORKS):
         theirs[f"algo.{name}"] = getattr(Settings(**content["settings"]), name)
         ours[f"algo.{name}"] = getattr(learner.settings, name)
     if differing := [key for key in ours if ours[key] != theirs[key]]:

@@ -4,7 +4,7 @@ from gymnasium import spaces as gym_spaces
 from collectors.envs.describe import SpaceOptions, describe
 from collectors.envs.spaces import stored_structure
 from collectors.support.tree import map_leaves
-from learners.interface import Settings
+from learners.settings import Settings
 from offpolicy.algorithms import learner_class
 from offpolicy.replay.batches import torch_dtype
 

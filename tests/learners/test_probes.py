@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from collectors.envs.spaces import Spaces
-from learners.interface import Settings
 from learners.networks.inputs import Features
+from learners.settings import Settings
 from offpolicy import load_policy
 from offpolicy.algorithms import learner_class
 from tests.helpers import checkpoint, records, small_run

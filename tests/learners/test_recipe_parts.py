@@ -5,10 +5,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from learners.interface import Settings
 from learners.losses.targets import project_onto_atoms
 from learners.losses.values import CategoricalValues, ScalarValues
 from learners.networks.normalizers import RewardNormalizer, SparseNormalizer
+from learners.settings import Settings
 from tests.learners.common import ALGORITHMS, EVERY_PART, make_batch, make_learner
 
 T = torch.tensor

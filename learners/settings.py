@@ -1,0 +1,104 @@
+"""The learner's settings, and the one way in which any setting is declared.
+
+The config's schema, the compile cache's key, the rules for resuming and the report's groups are all
+derived from these declarations. A field's name and default are part of the checkpoint's format: a
+stored run lacks the fields that were added later, so a new default must mean "as before".
+"""
+
+import copy
+from collections.abc import Callable
+from dataclasses import Field, dataclass, field, fields
+from enum import Enum, auto
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+Activation: TypeAlias = Literal["relu", "silu"]
+
+
+class Role(Enum):
+    """What a setting bears on. Without a role, a value is compiled into the update."""
+
+    NETWORKS = auto()  # it shapes the networks or their outputs, so stored weights depend on it
+    TENSOR = auto()  # the step reads it from the learner's tensor of the same name
+    HOST = auto()  # only code outside the step reads it, such as a part that fills its own tensor
+    ACTING = auto()  # only collectors follow it
+    DERIVED = auto()  # the run fills it in, so it is no key of the `algo` section
+
+
+class Range(NamedTuple):
+    accepts: Callable[[float], bool]
+    description: str
+
+
+def at_least(low: float) -> Range:
+    return Range(lambda value: value >= low, f"at least {low}")
+
+
+POSITIVE = Range(lambda value: value > 0, "above 0")
+SHARE = Range(lambda value: 0 <= value <= 1, "between 0 and 1")
+POSITIVE_SHARE = Range(lambda value: 0 < value <= 1, "above 0 and at most 1")
+
+
+def setting(default: Any, meaning: str, *traits: Range | Enum, has_auto: bool = False) -> Any:
+    """A dataclass field. `traits` are its range, if it has one, and its roles.
+
+    With `has_auto`, a config writes `auto` by default. Unless loading decides that, it is None here.
+    """
+    metadata = {
+        "meaning": meaning,
+        "range": next((trait for trait in traits if isinstance(trait, Range)), None),
+        "roles": frozenset(trait for trait in traits if isinstance(trait, Enum)),
+        "has_auto": has_auto,
+    }
+    return field_with(default, metadata)
+
+
+def field_with(default: Any, metadata: Any) -> Any:
+    if isinstance(default, list | dict):
+        return field(default_factory=lambda: copy.copy(default), metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+def has_role(declared: Field[Any], *roles: Enum) -> bool:
+    return not declared.metadata["roles"].isdisjoint(roles)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The `algo` section of docs/config.md, with every `auto` decided or None."""
+
+    gamma: float = setting(0.99, "the discount", SHARE, Role.TENSOR)
+    tau: float = setting(0.005, "how far the targets move", POSITIVE_SHARE, Role.TENSOR)
+    lr: float = setting(3e-4, "the step size", POSITIVE, Role.TENSOR)
+    actor_lr: float | None = setting(None, "the actor's own step size", POSITIVE, Role.TENSOR)
+    hidden: tuple[int, ...] = setting((256, 256), "the layers' widths", at_least(1), Role.NETWORKS)
+    actor_hidden: tuple[int, ...] | None = setting(
+        None, "the actor's own widths", at_least(1), Role.NETWORKS
+    )
+    policy_delay: int = setting(
+        1, "the critic updates for each actor update", at_least(1), Role.HOST, has_auto=True
+    )
+    normalize_obs: bool = setting(False, "whether inputs are standardised", Role.NETWORKS)
+    damp_sparse_obs: bool = setting(False, "whether mostly zero inputs are damped", Role.NETWORKS)
+    normalize_rewards: bool = setting(False, "whether rewards are rescaled", Role.NETWORKS)
+    critic_activation: Activation = setting("relu", "the critics' activation", Role.NETWORKS)
+    layer_norm: bool = setting(False, "whether the critics normalise layers", Role.NETWORKS)
+    pessimism: float = setting(1.0, "the weight of the twins' minimum", SHARE, Role.HOST)
+    atoms: int | None = setting(None, "a categorical critic's size", at_least(2), Role.NETWORKS)
+    value_limit: float = setting(25.0, "the atoms' range", POSITIVE, Role.NETWORKS, Role.HOST)
+    image_shift: int = setting(4, "the largest random shift of an image", at_least(0))
+    alpha: float | None = setting(
+        None, "a fixed entropy coefficient", at_least(0), Role.HOST, has_auto=True
+    )
+    initial_alpha: float = setting(1.0, "the first entropy coefficient", POSITIVE, Role.HOST)
+    target_entropy: float | None = setting(None, "the entropy to hold", Role.HOST, has_auto=True)
+    target_entropy_scale: float = setting(1.0, "a factor on the automatic entropy", Role.HOST)
+    exploration_noise: float = setting(0.1, "TD3's action noise", at_least(0), Role.ACTING)
+    target_noise: float = setting(0.2, "TD3's smoothing noise", at_least(0), Role.TENSOR)
+    target_noise_clip: float = setting(0.5, "the smoothing noise's bound", at_least(0), Role.TENSOR)
+    kwargs: dict[str, Any] = setting({}, "the arguments of your own learner")
+    bf16: bool = setting(False, "whether hidden products are rounded", Role.DERIVED)
+    seed: int = setting(0, "the seed of weights and noise", Role.DERIVED, Role.HOST)
+
+
+def names_with(*roles: Role) -> list[str]:
+    return [declared.name for declared in fields(Settings) if has_role(declared, *roles)]
