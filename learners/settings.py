@@ -41,7 +41,7 @@ POSITIVE_SHARE = Range(lambda value: 0 < value <= 1, "above 0 and at most 1")
 def setting(default: Any, meaning: str, *traits: Range | Enum, has_auto: bool = False) -> Any:
     """A dataclass field. `traits` are its range, if it has one, and its roles.
 
-    With `has_auto`, a config writes `auto` by default. Unless loading decides that, it is None here.
+    With `has_auto`, a config has `auto` by default. Unless loading decides that, it means None.
     """
     metadata = {
         "meaning": meaning,

@@ -4,7 +4,7 @@ YAML's own rules turn `007` into 7, `no` into false and `1:30` into 90. Here an 
 stays text, marked `Bare`, until the schema says what it should be.
 """
 
-import codecs
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -58,9 +58,9 @@ def read_file(path: Path) -> Any:
         raise ConfigError(f"{path} cannot be read: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{path} is larger than a config may be ({MAX_BYTES:,} bytes)")
-    encoding = _encoding(data)
+    encoding = json.detect_encoding(data)
     try:
-        text = data.decode(encoding).removeprefix("\ufeff")
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}:{line}: this is not {encoding} text; save it as UTF-8") from None
@@ -141,16 +141,6 @@ class _Reader:
 
     def _complain(self, node: yaml.Node, problem: str) -> None:
         self.problems.append(f"{self._origin}:{node.start_mark.line + 1}: {problem}")
-
-
-def _encoding(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if len(data) > 1 and data[:2].count(0) == 1:
-        return "utf-16-le" if data[0] else "utf-16-be"
-    return "utf-8"
 
 
 class _Dumper(yaml.SafeDumper):
