@@ -1,4 +1,3 @@
 # SAC with automatic entropy tuning and its paper's settings, which are the defaults.
 algo:
   name: sac
-  policy_delay: 1

@@ -1,4 +1,3 @@
-# TD3. Its paper's widths, step size and batch follow from the name, unless a config sets them.
+# TD3. Its paper's widths, step size, batch and delay follow from the name, unless a config sets them.
 algo:
   name: td3
-  policy_delay: 2
