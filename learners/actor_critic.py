@@ -2,25 +2,23 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learners.acting.numpy_policy import Head
+from learners.acceleration.runners import StepRunner
 from learners.acting.policy import Policy
-from learners.interface import Batch, Metrics, Spaces
+from learners.blocks import unstack, update_each
+from learners.interface import Acceleration, Batch, Head, Metrics, RunnerPlan, Spaces
 from learners.losses.values import CategoricalValues, ScalarValues
+from learners.networks.critics import TwinCritic
 from learners.networks.inputs import Features, Inputs
-from learners.networks.network import Network, TwinCritic
+from learners.networks.network import Network
+from learners.networks.size import Size, size_of
 from learners.optim import STEPS_FROM_TINY_TO_DENORMAL, Adam
-from learners.settings import Settings
-
-StepFunction: TypeAlias = Callable[[Batch, bool], Metrics]
-
-# Settings that a step reads from tensors, so that one compiled update serves all their values.
-TENSOR_SETTINGS = ("gamma", "tau", "lr", "actor_lr", "target_noise", "target_noise_clip")
+from learners.settings import Role, Settings, names_with
 
 
 class State(NamedTuple):
@@ -39,12 +37,10 @@ class ActorCritic(nn.Module):
     head: ClassVar[Head]
     noise_draws: ClassVar[int]  # standard normal actions that a step needs for each row
 
-    gamma: Tensor
-    tau: Tensor
-    lr: Tensor
-    actor_lr: Tensor
-    target_noise: Tensor
-    target_noise_clip: Tensor
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """Each setting with the role TENSOR is a buffer of its name."""
 
     def __init__(self, spaces: Spaces, settings: Settings, device: torch.device | str) -> None:
         super().__init__()
@@ -53,13 +49,13 @@ class ActorCritic(nn.Module):
         self.device = torch.device(device)
         self.updates = 0
         self.observes = settings.normalize_obs or settings.normalize_rewards
-        self.fast_step: StepFunction | None = None
+        self._runner = StepRunner(self)
         weight_seed, self._noise_seed = map(
             int, np.random.SeedSequence(settings.seed).generate_state(2)
         )
         self._generator = torch.Generator(self.device)
         values = vars(settings) | {"actor_lr": settings.actor_lr or settings.lr}
-        for name in TENSOR_SETTINGS:
+        for name in names_with(Role.TENSOR):
             self.register_buffer(name, torch.tensor(float(values[name])), persistent=False)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(weight_seed)
@@ -67,12 +63,25 @@ class ActorCritic(nn.Module):
         self.build()
         self.to(self.device)
 
+    @classmethod
+    def size(cls, spaces: Spaces, settings: Settings) -> Size:
+        """The trained parameters, and an update's work. The networks are built without memory."""
+        with torch.device("meta"):
+            actor = size_of(Policy(spaces, settings, cls.head))
+            inputs = Inputs(spaces.critic or spaces.actor, settings)
+            critic = size_of(TwinCritic(inputs, spaces, settings))
+        # A forward pass counts 1, and with gradients for its inputs 2, and for its weights too 3.
+        delay = settings.policy_delay
+        flops = (1 + 3 + 2 / delay) * critic.flops_per_row + (1 + 3 / delay) * actor.flops_per_row
+        activations = actor.activations_per_row + critic.activations_per_row
+        return Size(actor.parameters + critic.parameters, flops, activations)
+
     def _build_networks(self) -> None:
         spaces, settings = self.spaces, self.settings
         self.acting = Policy(spaces, settings, self.head)
         self.privileged = Inputs(spaces.critic, settings) if spaces.critic else None
         inputs = self.privileged or self.acting.inputs
-        self.critic = TwinCritic(inputs, spaces.action_dim, spaces.discrete, settings)
+        self.critic = TwinCritic(inputs, spaces, settings)
         self.values = (CategoricalValues if settings.atoms else ScalarValues)(settings)
         self.target_critic = frozen_copy(self.critic)
         self.actor_optimizer = Adam(self.actor.parameters())
@@ -95,13 +104,20 @@ class ActorCritic(nn.Module):
     def policy(self) -> Policy:
         return self.acting
 
+    def update_block(self, batches: Batch, should_stop: Callable[[], bool]) -> Metrics:
+        return update_each(self.update, batches, should_stop)
+
+    def accelerate(self, batches: Batch, plan: RunnerPlan) -> Acceleration:
+        self._runner.accelerate(self.with_noise(next(unstack(batches))), plan)
+        return self._runner
+
     def update(self, batch: Batch) -> Metrics:
         self.updates += 1
         if self.updates % STEPS_FROM_TINY_TO_DENORMAL == 0 and self.device.type == "cpu":
             self.actor_optimizer.drop_tiny_moments()
             self.critic_optimizer.drop_tiny_moments()
         train_actor = self.updates % self.settings.policy_delay == 0
-        return (self.fast_step or self.step)(self.with_noise(batch), train_actor)
+        return self._runner(self.with_noise(batch), train_actor)
 
     def with_noise(self, batch: Batch) -> Batch:
         """Add the random numbers of this update. They follow from the seed and its number alone."""
@@ -147,9 +163,12 @@ class ActorCritic(nn.Module):
         }
         self.load_state_dict(networks, strict=False)
 
-    def tensors(self) -> list[Tensor]:
+    def tensors(self) -> dict[str, Tensor]:
         """Every tensor that a step reads or writes, the batch apart."""
-        return [*self.parameters(), *self.buffers()]
+        return {**dict(self.named_parameters()), **dict(self.named_buffers())}
+
+    def is_finite(self) -> bool:
+        return all(tensor.isfinite().all() for tensor in self.tensors().values())
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"updates": self.updates}

@@ -2,20 +2,19 @@
 
 import io
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from learners.interface import Batch, Metrics, Spaces
+from learners.blocks import update_each
+from learners.interface import Batch, Metrics, RunnerPlan, Spaces
 from learners.settings import Settings
 
 
 class CustomLearner:
     """Adds what a run needs around it: a count of updates, a seed, and metrics as tensors."""
-
-    fast_step: Any = None
 
     def __init__(
         self, kind: type, spaces: Spaces, settings: Settings, device: torch.device | str
@@ -29,13 +28,19 @@ class CustomLearner:
             raise TypeError("its policy() must return a torch.nn.Module")
         _require_storable(self._own.state_dict())
 
-    def update(self, batch: Batch) -> Metrics:
+    def update_block(self, batches: Batch, should_stop: Callable[[], bool]) -> Metrics:
+        return update_each(self._update, batches, should_stop)
+
+    def accelerate(self, batches: Batch, plan: RunnerPlan) -> None:
+        """A user's update may draw and read values, so it runs as it is written."""
+
+    def _update(self, batch: Batch) -> Metrics:
         self.updates += 1
         metrics = {
             name: torch.as_tensor(value, dtype=torch.float32, device=self.device).detach()
             for name, value in (self._own.update(batch) or {}).items()
         }
-        return {name: x if name == "errors" else x.mean() for name, x in metrics.items()}
+        return {name: x.clone() if name == "errors" else x.mean() for name, x in metrics.items()}
 
     def observe(self, rows: Batch) -> None:
         self._own.observe(rows)
@@ -43,15 +48,15 @@ class CustomLearner:
     def policy(self) -> nn.Module:
         return self._own.policy()
 
-    def tensors(self) -> list[Tensor]:
-        return _tensors_in(self._own.state_dict())
+    def is_finite(self) -> bool:
+        return all(tensor.isfinite().all() for tensor in _tensors_in(self._own.state_dict()))
 
     def state_dict(self) -> dict[str, Any]:
         return {"updates": self.updates, "own": self._own.state_dict()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._own.load_state_dict(state["own"])
-        self.updates = state["updates"]
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self._own.load_state_dict(state_dict["own"])
+        self.updates = state_dict["updates"]
         torch.manual_seed(self.settings.seed + self.updates)  # or its first draws would repeat
 
     def load_weights(self, state: Mapping[str, Any]) -> None:

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
+from learners.settings import Settings
+
 if TYPE_CHECKING:
-    from torch import Tensor
+    import torch
+    from torch import Tensor, nn
 
 # One array, or one per named part of a Dict or Tuple observation.
 Observation: TypeAlias = "Tensor | Mapping[str, Tensor]"
 Batch: TypeAlias = Mapping[str, Any]
 # Scalars by name. The entry `errors`, if there is one, holds a TD error per row.
 Metrics: TypeAlias = "dict[str, Tensor]"
+Head: TypeAlias = Literal["gaussian", "deterministic", "categorical"]
+
+# Here because the policy's torch form and its NumPy form must agree on them.
+LOG_STD_RANGE = (-20.0, 2.0)  # as in the SAC authors' code
+NORMALIZED_LIMIT = 10.0  # a feature that was constant so far must not swamp the rest
 
 
 class Part(Protocol):
@@ -47,3 +56,58 @@ class Spaces(Protocol):
     @property
     def action_dim(self) -> int:
         """The length of an action, or the number of discrete actions."""
+
+
+@dataclass(frozen=True)
+class RunnerPlan:
+    """How far a learner may go to make its step fast."""
+
+    plain: bool  # stay eager, whatever the rest says
+    use_cache: bool
+    compile: bool
+    required: bool  # compiling was asked for, so even a missing compiler is worth a warning
+    wait: bool  # for the caller: no update may come before the compiler has ended
+    threaded: bool
+    warn: Callable[[str], None]
+
+
+class Acceleration(Protocol):
+    @property
+    def compiled(self) -> bool:
+        """Whether updates now run compiled, or as a CUDA graph."""
+
+    def poll(self) -> bool:
+        """Switch to the compiled step once it is ready. True while it is being built."""
+
+    def close(self) -> None: ...
+
+
+class Learner(Protocol):
+    spaces: Spaces
+    settings: Settings
+    device: torch.device
+    updates: int
+    observes: bool  # whether it needs `observe` to be called
+
+    def update_block(self, batches: Batch, should_stop: Callable[[], bool]) -> Metrics:
+        """Make an update for each of the stacked batches.
+
+        Once it has made one, it may stop early. Each metric is stacked over the updates that gave it.
+        """
+
+    def observe(self, rows: Batch) -> None:
+        """Count new rows, given on the host, into any statistics."""
+
+    def accelerate(self, batches: Batch, plan: RunnerPlan) -> Acceleration | None:
+        """Begin to make updates on such batches faster. None if this learner cannot."""
+
+    def policy(self) -> nn.Module: ...
+
+    def is_finite(self) -> bool: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> object: ...
+
+    def load_weights(self, state: Mapping[str, Any]) -> None:
+        """Start from another learner's state, with new optimisers where that is possible."""

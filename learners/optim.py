@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import hardshrink
 
-BETAS = (0.9, 0.999)
-EPSILON = 1e-8
+from learners.acceleration.torch_private import adam_step, lerp_all
+
 TINY = 1e-30
 STEPS_FROM_TINY_TO_DENORMAL = 150
 
@@ -33,11 +33,7 @@ class Adam(nn.Module):
         _, *moments = self.buffers()
         with torch.no_grad():
             self.steps.add_(1)
-            torch._fused_adam_(
-                self.trained, gradients, moments[::2], moments[1::2], [],
-                [self.steps] * len(gradients), lr=lr, beta1=BETAS[0], beta2=BETAS[1],
-                weight_decay=0.0, eps=EPSILON, amsgrad=False, maximize=False,
-            )  # fmt: skip
+            adam_step(self.trained, gradients, moments[::2], moments[1::2], self.steps, lr)
 
     def drop_tiny_moments(self) -> None:
         """A dead unit's moments decay into denormal numbers, on which a CPU is slow."""
@@ -47,6 +43,6 @@ class Adam(nn.Module):
 
 @torch.no_grad()
 def polyak_update(target: nn.Module, online: nn.Module, tau: Tensor) -> None:
-    """Polyak averaging: target += tau * (online - target)."""
+    """target += tau * (online - target)."""
     targets: list[Tensor] = list(target.parameters())
-    torch._foreach_lerp_(targets, list(online.parameters()), [tau] * len(targets))
+    lerp_all(targets, list(online.parameters()), [tau] * len(targets))

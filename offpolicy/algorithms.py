@@ -1,6 +1,6 @@
 """From an algorithm's name to its learner, and from stored weights to its policy."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import nn
@@ -10,13 +10,14 @@ from learners.acting.policy import Policy
 from learners.actor_critic import ActorCritic
 from learners.custom import CustomLearner
 from learners.discrete_sac import DiscreteSAC
+from learners.interface import Learner
+from learners.networks.size import Size
 from learners.sac import SAC
 from learners.settings import Settings
 from learners.td3 import TD3
 from offpolicy.config.algorithms import BUILT_IN, users_learner
+from offpolicy.config.schema import Config, learner_settings
 from offpolicy.errors import ConfigError
-
-Learner: TypeAlias = ActorCritic | CustomLearner
 
 
 def learner_class(name: str, spaces: Spaces) -> type[ActorCritic]:
@@ -26,6 +27,11 @@ def learner_class(name: str, spaces: Spaces) -> type[ActorCritic]:
             "Use algo.name=sac"
         )
     return TD3 if name == "td3" else DiscreteSAC if spaces.discrete else SAC
+
+
+def learner_size(config: Config, spaces: Spaces) -> Size:
+    """A user's class is built only once, so SAC with the same settings stands in for it."""
+    return learner_class(config.algo.name, spaces).size(spaces, learner_settings(config))
 
 
 def make_learner(

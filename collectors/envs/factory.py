@@ -1,4 +1,4 @@
-"""Builds a user's envs, from an id or a function, alone or as a vector."""
+"""Builds a user's envs, from an id or a function, alone or already batched."""
 
 import inspect
 from collections.abc import Callable
@@ -7,12 +7,10 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from collectors.envs.checks import OLD_API, CheckedEnv
 from collectors.envs.lookup import find_wrapper, import_user_module
 from collectors.errors import UnusableEnvError
-from collectors.shmem.vector_env import ShmemVectorEnv
 
 
 @dataclass(frozen=True)
@@ -24,17 +22,6 @@ class EnvFactory:
     kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: list[Any] = field(default_factory=list)
     max_episode_steps: int | None = None
-    vectorization: str = "sync"
-    workers: int | None = None
-
-    def vector(self, num_envs: int) -> Any:
-        if self.vectorization == "native":
-            return self._wrapped(self._batched(num_envs))
-        # The collector resets ended envs itself, after it has copied their final observations.
-        makers, mode = [self.single] * num_envs, AutoresetMode.DISABLED
-        if self.vectorization == "shmem":
-            return ShmemVectorEnv(makers, autoreset_mode=mode, workers=self.workers)
-        return SyncVectorEnv(makers, copy=False, autoreset_mode=mode)
 
     def single(self) -> gym.Env:
         if isinstance(self.source, EnvSpec):
@@ -53,7 +40,10 @@ class EnvFactory:
                 env = gym.wrappers.TimeLimit(env, self.max_episode_steps)
         return CheckedEnv(self._wrapped(env))
 
-    def _batched(self, num_envs: int) -> Any:
+    def batched(self, num_envs: int) -> Any:
+        return self._wrapped(self._bare_batch(num_envs))
+
+    def _bare_batch(self, num_envs: int) -> Any:
         create: Any = self.source
         kwargs = dict(self.kwargs)
         if self.max_episode_steps:

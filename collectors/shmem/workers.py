@@ -12,6 +12,7 @@ import numpy as np
 
 from collectors.shmem.arrays import Channel
 from collectors.shmem.worker import serve
+from collectors.support.machine import usable_cores
 from collectors.support.process import Child, end_children, pickled
 
 PROBE_SECONDS = 2.0
@@ -24,7 +25,7 @@ class Workers:
         self._channels: list[Channel] = []
         self._unanswered: list[int] = []
         self.close = weakref.finalize(self, _close, self._children, os.getpid())
-        may_spin = count <= core_count()
+        may_spin = count <= usable_cores()
         for number in range(count):
             self._children.append(Child(serve, may_spin, fds=fds))
             self._channels.append(Channel(self._children[-1].connection.fileno(), may_spin))
@@ -82,13 +83,9 @@ class Workers:
         raise RuntimeError(f"the worker of envs {self.shares[number]} {exit_description}") from None
 
 
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def best_count(makers: Sequence[Callable[[], Any]]) -> int:
     """A worker for each core if steps compute, and for each env if they mostly wait."""
-    if len(makers) <= core_count():
+    if len(makers) <= usable_cores():
         return len(makers)
     probe = Workers(1, 1)
     try:
@@ -99,7 +96,7 @@ def best_count(makers: Sequence[Callable[[], Any]]) -> int:
             return len(makers)
     finally:
         probe.close()
-    return len(makers) if waiting > 0.25 else core_count()
+    return len(makers) if waiting > 0.25 else usable_cores()
 
 
 def _close(children: list[Child], owner: int) -> None:

@@ -6,51 +6,49 @@ milliseconds without importing the compiler.
 """
 
 import contextlib
-import hashlib
 import os
 import pickle
-import platform
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-import learners
-from learners.acceleration.graph import batch_like, batch_tensors
-from learners.actor_critic import TENSOR_SETTINGS, ActorCritic
+from learners.acceleration import cache
+from learners.acceleration.graph import (
+    Steppable,
+    batch_like,
+    batch_tensors,
+    state_tensors,
+    step_variants,
+)
+from learners.acceleration.torch_private import load_library
 from learners.interface import Batch, Metrics
+
+LIBRARY, OUTPUTS = "step.so", "outputs"
 
 
 def compiler() -> str | None:
     return shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"))
 
 
-def cache_root() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("OFFPOLICY_CACHE") or Path(home) / "offpolicy")
-
-
-def step_variants(learner: ActorCritic) -> list[bool]:
-    """The values of `train_actor` that will occur."""
-    return [True] if learner.settings.policy_delay == 1 else [False, True]
+def variant_folder(entry: Path, train_actor: bool) -> Path:
+    return entry / f"actor_{train_actor}"
 
 
 class CompiledStep:
-    """Call it as `learner.step`, with batches like the example, once `load` has returned true."""
+    """Call it as `learner.step`, with batches like the given one, once `load` has returned true."""
 
-    def __init__(self, learner: ActorCritic, example: Batch, threaded: bool) -> None:
-        batch = learner.with_noise(example)
+    def __init__(self, learner: Steppable, batch: Batch, threaded: bool) -> None:
         self._job = (type(learner), learner.spaces, learner.settings, _zeros_like(batch), threaded)
         self._shapes = [tensor.shape for tensor in batch_tensors(batch)]
-        self._folder = cache_root() / _cache_key(learner, batch, threaded)
+        self._folder = cache.entry_for(learner, batch, threaded)
         self._variants = step_variants(learner)
-        self._state = [tensor.detach() for tensor in learner.tensors()]
+        self._state = state_tensors(learner)
         self._libraries: dict[bool, tuple[Callable[..., list[torch.Tensor]], list[str]]] = {}
         self._builder: subprocess.Popen[bytes] | None = None
         self.failure: str | None = None
@@ -63,17 +61,16 @@ class CompiledStep:
         return dict(zip(names, run(self._state + tensors), strict=True))
 
     def load(self) -> bool:
-        """Take the libraries from the cache, if they are there."""
-        if not self._folder.is_dir():
+        """Take the libraries from the cache, if they are there. A damaged entry is removed."""
+        if not os.path.isdir(self._folder):
             return False
         try:
+            if not cache.is_whole(self._folder):
+                raise OSError(f"{self._folder} is damaged")
             for variant in self._variants:
-                library = self._folder / f"actor_{variant}" / "step.so"
-                runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)
-                self._libraries[variant] = (
-                    runner.run,
-                    library.with_name("outputs").read_text().split(),
-                )
+                folder = variant_folder(self._folder, variant)
+                names = (folder / OUTPUTS).read_text().split()
+                self._libraries[variant] = load_library(folder / LIBRARY), names
         except (OSError, RuntimeError, AttributeError, TypeError) as error:
             self.failure = f"the compiled update does not load: {error}"
             shutil.rmtree(self._folder, ignore_errors=True)
@@ -81,9 +78,7 @@ class CompiledStep:
         return True
 
     def start_building(self) -> None:
-        if compiler() is None:
-            self.failure = "there is no C++ compiler; install g++, or set CXX"
-            return
+        self.failure = None
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - read when the builder ends
         self._builder = subprocess.Popen(
             [sys.executable, "-P", "-m", "learners.acceleration.aot_build"],
@@ -120,27 +115,3 @@ class CompiledStep:
 
 def _zeros_like(batch: Batch) -> Batch:
     return batch_like(batch, [torch.zeros_like(tensor) for tensor in batch_tensors(batch)])
-
-
-def _cache_key(learner: ActorCritic, batch: Batch, threaded: bool) -> str:
-    """A digest of all that the library depends on: code, shapes, settings, torch and the CPU."""
-    outside_graph = (
-        *("seed", "initial_alpha", "target_entropy", "target_entropy_scale", "exploration_noise"),
-        *("policy_delay", "pessimism", "value_limit", "damp_sparse_obs"),
-    )
-    neutral: dict = dict.fromkeys((*TENSOR_SETTINGS, *outside_graph), 0)
-    settings = replace(learner.settings, alpha=learner.settings.alpha and 1.0, **neutral)
-    tensors = batch_like(batch, [(x.shape, x.dtype) for x in batch_tensors(batch)])
-    sides = (learner.spaces.actor, learner.spaces.critic, learner.spaces.action_dim)
-    facts = (type(learner), settings, sides, tensors, step_variants(learner), threaded)
-    digest = hashlib.sha256(repr((facts, torch.__version__, _cpu_features())).encode())
-    for source in sorted(Path(learners.__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:32]
-
-
-def _cpu_features() -> str:
-    """A home folder may be shared by machines whose CPUs have different instructions."""
-    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
-        return next((line for line in lines if line.startswith(("flags", "Features"))), "")
-    return platform.platform()

@@ -12,33 +12,30 @@ from pathlib import Path
 
 import torch
 
-from learners.acceleration.aot import step_variants
-from learners.acceleration.graph import batch_tensors, trace
-from learners.actor_critic import ActorCritic
+from learners.acceleration import cache
+from learners.acceleration.aot import LIBRARY, OUTPUTS, variant_folder
+from learners.acceleration.graph import (
+    Steppable,
+    batch_tensors,
+    state_tensors,
+    step_variants,
+    trace,
+)
+from learners.acceleration.torch_private import compile_library
 from learners.interface import Batch
 
 
-def build(learner: ActorCritic, batch: Batch, threaded: bool, folder: Path) -> None:
-    from torch._inductor import aot_compile
-
-    options = {
-        # The thread count is left open, because the learner's share of the cores can change.
-        "cpp.dynamic_threads": threaded,
-        "cpp.threads": 2 if threaded else 1,
-        "compile_threads": 1,
-    }
+def build(learner: Steppable, batch: Batch, threaded: bool, entry: Path) -> None:
     for variant in step_variants(learner):
         graph, names = trace(learner, batch, variant)
-        inputs = [tensor.detach() for tensor in learner.tensors()] + batch_tensors(batch)
-        library = folder / f"actor_{variant}" / "step.so"
-        with torch.no_grad():
-            aot_compile(
-                graph, tuple(inputs), options=options | {"aot_inductor.output_path": str(library)}
-            )
-        library.with_name("outputs").write_text("\n".join(names))
-        for path in library.parent.iterdir():
+        folder = variant_folder(entry, variant)
+        inputs = state_tensors(learner) + batch_tensors(batch)
+        compile_library(graph, inputs, threaded, folder / LIBRARY)
+        (folder / OUTPUTS).write_text("\n".join(names))
+        for path in folder.iterdir():
             if path.suffix in (".cpp", ".o"):
                 path.unlink()
+    cache.seal(entry)
 
 
 def leave_with_parent(scratch: Path) -> None:

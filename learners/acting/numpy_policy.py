@@ -1,16 +1,12 @@
 """A dense policy in NumPy, so that a collector starts without torch and acts in microseconds."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from learners.interface import Part
-
-LOG_STD_RANGE = (-20.0, 2.0)  # as in the SAC authors' code
-NORMALIZED_LIMIT = 10.0  # a feature that was constant so far must not swamp the rest
-
-Head: TypeAlias = Literal["gaussian", "deterministic", "categorical"]
+from learners.interface import LOG_STD_RANGE, NORMALIZED_LIMIT, Head, Part
+from learners.networks.numpy_trunks import NumpyMLP
 
 
 class NumpyPolicy:
@@ -19,15 +15,17 @@ class NumpyPolicy:
     def __init__(
         self,
         parts: Sequence[Part],
+        trunk: NumpyMLP,
         shapes: Mapping[str, tuple[int, ...]],
         head: Head,
         exploration_noise: float,
     ) -> None:
         self._parts = parts
+        self._trunk = trunk
         self._shapes = shapes
         self._head = head
         self._exploration_noise = exploration_noise
-        self._layers: list[tuple[np.ndarray, np.ndarray]] = []
+        self._parameters: list[np.ndarray] = []
         self._statistics: list[np.ndarray] = []
 
     def load(self, weights: np.ndarray) -> None:
@@ -38,8 +36,7 @@ class NumpyPolicy:
                 self._shapes.items(), np.split(weights, ends[:-1]), strict=True
             )
         }
-        dense = [values for name, values in arrays.items() if name.startswith("network.")]
-        self._layers = list(zip(dense[::2], dense[1::2], strict=True))
+        self._parameters = [x for name, x in arrays.items() if name.startswith("network.")]
         self._statistics = [values for name, values in arrays.items() if name.startswith("inputs.")]
 
     def __call__(self, obs: Any, noise: np.ndarray | None = None) -> np.ndarray:
@@ -47,12 +44,7 @@ class NumpyPolicy:
         if self._statistics:
             mean, scale = self._statistics
             x = ((x - mean) * scale).clip(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
-        for weight, bias in self._layers[:-1]:
-            x = x @ weight
-            x += bias
-            np.maximum(x, 0, out=x)
-        weight, bias = self._layers[-1]
-        return self._act(x @ weight + bias, noise)
+        return self._act(self._trunk(self._parameters, x), noise)
 
     def _vector(self, obs: Any) -> np.ndarray:
         columns = []

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learners.acting.numpy_policy import Head, NumpyPolicy
-from learners.interface import Observation, Spaces
+from learners.acting.numpy_policy import NumpyPolicy
+from learners.interface import Head, Observation, Spaces
 from learners.losses.distributions import squashed_gaussian
 from learners.networks.inputs import Inputs
-from learners.networks.network import Dense, Network
+from learners.networks.network import Network
+from learners.networks.trunks import Dense, actor_trunk
 from learners.settings import Settings
 
 
@@ -25,9 +26,7 @@ class Policy(nn.Module):
         self.exploration_noise = settings.exploration_noise
         self.inputs = Inputs(spaces.actor, settings)
         outputs = spaces.action_dim * (2 if head == "gaussian" else 1)
-        self.network = Network(
-            self.inputs, settings.actor_hidden or settings.hidden, outputs, settings.bf16
-        )
+        self.network = Network(self.inputs, lambda width: actor_trunk(width, outputs, settings))
 
     def forward(self, obs: Observation, noise: Tensor | None = None) -> Tensor:
         """Deterministic without noise, which is standard normal, or Gumbel for discrete actions."""
@@ -41,6 +40,15 @@ class Policy(nn.Module):
         if noise is None:
             return outputs.tanh()
         return (outputs.tanh() + self.exploration_noise * noise).clamp(-1.0, 1.0)
+
+    def numpy_form(self) -> NumpyPolicy | None:
+        trunk = self.network.mlp.numpy_form()
+        if trunk is None or self.inputs.image_parts:
+            return None
+        shapes = {name: tuple(tensor.shape) for name, tensor in _weights(self).items()}
+        return NumpyPolicy(
+            self.inputs.dense_parts, trunk, shapes, self.head, self.exploration_noise
+        )
 
 
 class TorchPolicy:
@@ -79,10 +87,9 @@ def packed_weights(policy: nn.Module) -> Tensor:
 
 def acting_copy(policy: nn.Module) -> NumpyPolicy | TorchPolicy:
     """A picklable policy for the CPU, which acts once it has loaded `packed_weights`."""
-    if not isinstance(policy, Policy) or policy.inputs.image_parts:
-        return TorchPolicy(policy)
-    shapes = {name: tuple(tensor.shape) for name, tensor in _weights(policy).items()}
-    return NumpyPolicy(policy.inputs.dense_parts, shapes, policy.head, policy.exploration_noise)
+    # A subclass may act in its own way, which the NumPy form would leave out.
+    in_numpy = policy.numpy_form() if type(policy) is Policy else None
+    return in_numpy or TorchPolicy(policy)
 
 
 def loaded_copy(policy: nn.Module) -> NumpyPolicy | TorchPolicy:

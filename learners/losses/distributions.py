@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from learners.acting.numpy_policy import LOG_STD_RANGE
+from learners.interface import LOG_STD_RANGE
 
 
 def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

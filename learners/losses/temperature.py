@@ -26,6 +26,10 @@ class Temperature(nn.Module):
         for name, value in (("target_entropy", entropy), ("fixed_alpha", settings.alpha or 0.0)):
             self.register_buffer(name, torch.tensor(float(value)), persistent=False)
 
+    def extra_repr(self) -> str:
+        """The compile cache tells steps apart by this."""
+        return f"tuned={self.tuned}"
+
     def alpha(self) -> Tensor:
         return self.log_alpha.detach().exp() if self.tuned else self.fixed_alpha.clone()
 

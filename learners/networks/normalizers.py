@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from learners.acting.numpy_policy import NORMALIZED_LIMIT
+from learners.interface import NORMALIZED_LIMIT
 
 TYPICAL_VALUE = 10.0  # well above a new critic's outputs, and near enough to be reached soon
 MAX_HORIZON = 1000.0

@@ -4,10 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
 from collectors.envs.adapter import Envs
 from collectors.envs.describe import SpaceOptions
 from collectors.envs.factory import EnvFactory
 from collectors.envs.lookup import find_spec
+from collectors.shmem.vector_env import ShmemVectorEnv
 from offpolicy.config.schema import Config
 from offpolicy.errors import ConfigError
 
@@ -18,6 +21,8 @@ class EnvSetup:
     num_envs: int
     options: SpaceOptions
     autoreset: str | None
+    vectorization: str
+    workers: int | None
 
     @staticmethod
     def of(config: Config, make_env: Callable[..., Any] | None = None) -> "EnvSetup":
@@ -35,11 +40,11 @@ class EnvSetup:
             kwargs=env.kwargs,
             wrappers=env.wrappers,
             max_episode_steps=env.max_episode_steps,
-            vectorization=env.vectorization,
-            workers=env.workers,
         )
         options = SpaceOptions(env.action_low, env.action_high, env.actor_keys, env.critic_keys)
-        return EnvSetup(factory, env.num_envs, options, env.autoreset)
+        return EnvSetup(
+            factory, env.num_envs, options, env.autoreset, env.vectorization, env.workers
+        )
 
     def for_evaluation(self, config: Config) -> "EnvSetup":
         kwargs = self.factory.kwargs | config.eval.env_kwargs
@@ -47,4 +52,13 @@ class EnvSetup:
         return replace(self, factory=replace(self.factory, kwargs=kwargs), num_envs=count)
 
     def build(self) -> Envs:
-        return Envs(self.factory.vector(self.num_envs), self.options, self.autoreset)
+        return Envs(self._vector_env(), self.options, self.autoreset)
+
+    def _vector_env(self) -> Any:
+        if self.vectorization == "native":
+            return self.factory.batched(self.num_envs)
+        # The collector resets ended envs itself, after it has copied their final observations.
+        makers, mode = [self.factory.single] * self.num_envs, AutoresetMode.DISABLED
+        if self.vectorization == "shmem":
+            return ShmemVectorEnv(makers, autoreset_mode=mode, workers=self.workers)
+        return SyncVectorEnv(makers, copy=False, autoreset_mode=mode)

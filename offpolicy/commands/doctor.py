@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from offpolicy.extras import EXTRAS, install_command, missing_modules
@@ -27,7 +28,8 @@ def _findings(devices: list[Any]) -> Iterator[tuple[str, str]]:
     import torch
 
     from collectors.support import machine
-    from learners.acceleration.aot import cache_root, compiler
+    from learners.acceleration.aot import compiler
+    from learners.acceleration.cache import cache_root
     from offpolicy.shared.segment import HAS_MEMFD
     from offpolicy.storage.run_folder import versions
     from offpolicy.training.device import has_bf16
@@ -68,9 +70,8 @@ def _check_backends(device: Any) -> Iterator[tuple[str, str]]:
                 dones = random(40) < 0.1
                 rows = random((40, 5)), random((40, 2)), random(40), random((40, 5))
                 buffer.add(*rows, dones, np.zeros(40), env_ids=np.arange(40) % 2)
-                with ring.lock:
-                    draw = sampler.draw(64, n_step=3, gamma=0.9)
-                    verdicts.append(agrees_with_plain_path(transfer, ring, draw))
+                draw = partial(sampler.draw, 64, n_step=3, gamma=0.9)
+                verdicts.append(agrees_with_plain_path(transfer, ring, draw))
             finding = "ok" if all(verdicts) else "FAILED: it differs from the plain path"
         except RuntimeError as error:
             finding = f"FAILED: {error}"

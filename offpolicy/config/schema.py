@@ -81,18 +81,17 @@ class EnvConfig:
 
 
 @dataclass
-class _AppliedKeys:
-    """The keys of `algo` that the run applies itself."""
-
+class _AlgoName:
     name: str = setting("sac", "the algorithm", FIXED)
-    batch_size: int = setting(256, "the rows in an update", at_least(1))
-    n_step: int = setting(1, "the steps of reward in a target", at_least(1))
-    noise_hold: float = setting(1.0, "how long exploration noise is kept", at_least(1))
 
 
 @dataclass
-class AlgoConfig(_LearnerKeys, _AppliedKeys):
-    pass
+class AlgoConfig(_LearnerKeys, _AlgoName):
+    """The learner's keys, and those that the run applies itself."""
+
+    batch_size: int = setting(256, "the rows in an update", at_least(1))
+    n_step: int = setting(1, "the steps of reward in a target", at_least(1))
+    noise_hold: float = setting(1.0, "how long exploration noise is kept", at_least(1))
 
 
 @dataclass

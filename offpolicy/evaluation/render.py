@@ -106,9 +106,9 @@ def _rendering(job: EnvSetup) -> EnvSetup:
             inspect.signature(factory.source).bind_partial(**kwargs)
         except TypeError:  # the function may set it itself
             kwargs = factory.kwargs
-    vectorization = "native" if factory.vectorization == "native" else "sync"
+    vectorization = "native" if job.vectorization == "native" else "sync"
     return replace(
-        job, num_envs=1, factory=replace(factory, kwargs=kwargs, vectorization=vectorization)
+        job, num_envs=1, factory=replace(factory, kwargs=kwargs), vectorization=vectorization
     )
 
 

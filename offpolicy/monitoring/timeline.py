@@ -1,26 +1,13 @@
-"""`log.trace`: the learner's and the device's lanes of the timeline."""
+"""`log.trace`: the device's lane of the timeline, and its file."""
 
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from offpolicy.console import warn
 from offpolicy.tracing import Tracer
-from offpolicy.training.loop import Run
 from offpolicy.transfer.streams import DeviceClock
-
-
-def trace_run(tracer: Tracer, run: Run) -> None:
-    feed, learner = run.state.updater.feed, run.state.updater.learner
-    if learner.device.type == "cuda":
-        _time_on_device(tracer, learner)
-    tracer.wrap(feed, "batches", "replay/sample")
-    tracer.wrap(feed.sampler, "draw", "replay/sample_indices")
-    tracer.wrap(feed.transfer, "start", "transfer")
-    tracer.wrap(learner, "update", "update")
-    tracer.wrap(run, "wait_for_rows", "waiting")
-    tracer.wrap(run.milestones, "evaluate", "evaluation")
-    tracer.wrap(run.state, "save", "checkpoint")
 
 
 def write_timeline(tracer: Tracer, path: Path) -> None:
@@ -30,16 +17,17 @@ def write_timeline(tracer: Tracer, path: Path) -> None:
         warn(f"the timeline was not saved: {error}")
 
 
-def _time_on_device(tracer: Tracer, learner: Any) -> None:
-    clock, update = DeviceClock(), learner.update
+def time_on_device(tracer: Tracer, call: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """`call`, with the time that a CUDA device spends on its work put into a lane of its own."""
+    clock = DeviceClock()
     running: deque[tuple[Any, Any]] = deque()
 
-    def timed(batch: Any) -> Any:
+    def timed(*args: Any) -> Any:
         start = clock.mark()
-        metrics = update(batch)
+        result = call(*args)
         running.append((start, clock.mark()))
         while running and running[0][1].query():
-            tracer.extend("device", [("update", *clock.span(*running.popleft()))])
-        return metrics
+            tracer.extend("device", [(name, *clock.span(*running.popleft()))])
+        return result
 
-    learner.update = timed
+    return timed

@@ -166,14 +166,11 @@ class ReplayBuffer:
         check_sampling(batch_size, n_step, gamma, beta, hindsight, compute_reward)
         with ring.lock:
             draw = sampler.draw(
-                batch_size,
-                n_step=n_step,
-                gamma=gamma,
-                beta=beta,
-                hindsight=hindsight,
-                compute_reward=compute_reward,
+                batch_size, n_step=n_step, gamma=gamma, beta=beta, hindsight=hindsight
             )
             rows = self._gather(draw, with_episodes)
+        if draw.relabelled and compute_reward:
+            draw.columns |= draw.relabelled(compute_reward)
         return self._batch(rows, draw)
 
     def sample_sequences(

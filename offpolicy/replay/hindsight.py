@@ -1,6 +1,7 @@
 """Hindsight relabelling with the future strategy (Andrychowicz et al. 2017, arXiv:1707.01495)."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,35 +28,48 @@ def goal_fields(layout: Layout) -> tuple[str, list[str]]:
     return achieved[0], desired
 
 
+@dataclass(frozen=True)
+class Relabelling:
+    """Copies of all that the new rewards need, so that the env's function runs without the lock."""
+
+    chosen: np.ndarray
+    reached: np.ndarray  # what each step of each chosen row's window achieved, step by step
+    goals: np.ndarray  # one for each chosen row
+    stored_rewards: np.ndarray  # [steps, rows]
+
+    def rewards(self, compute_reward: RewardFunction) -> np.ndarray:
+        """[steps, rows], with those of the chosen rows paid for their new goals."""
+        steps, count = len(self.stored_rewards), len(self.reached)
+        infos = np.full(count, {}, dtype=object)  # infos are not stored
+        paid = to_numpy(compute_reward(self.reached, np.concatenate([self.goals] * steps), infos))
+        if paid.shape != (count,) or not np.isfinite(paid).all():
+            raise ValueError(
+                f"compute_reward must return one finite reward for each of {count} pairs of goals, "
+                f"but gave the shape {paid.shape}, or a value that is not finite"
+            )
+        rewards = self.stored_rewards.copy()
+        rewards[:, self.chosen] = paid.reshape(steps, -1)
+        return rewards
+
+
 def relabel(
     ring: Ring,
     window_slots: np.ndarray,
     rewards: np.ndarray,
     chosen: np.ndarray,
     future_slots: np.ndarray,
-    compute_reward: RewardFunction,
-) -> dict[str, np.ndarray]:
-    """Give the chosen rows the goals achieved in `future_slots`, and rewrite their `rewards`.
+) -> tuple[dict[str, np.ndarray], Relabelling]:
+    """Give the chosen rows the goals achieved in `future_slots`.
 
-    window_slots and rewards are [steps, rows]. Returns the goal columns of all rows.
+    window_slots and rewards are [steps, rows]. Returns the goal columns of all rows too.
     """
     achieved_field, desired_fields = goal_fields(ring.layout)
     achieved = ring.records[achieved_field]
     goals = achieved[future_slots]
-    steps = len(window_slots)
-    count = len(chosen) * steps
-    infos = np.full(count, {}, dtype=object)  # infos are not stored
-    reached = achieved[window_slots[:, chosen].ravel()]
-    paid = to_numpy(compute_reward(reached, np.concatenate([goals] * steps), infos))
-    if paid.shape != (count,) or not np.isfinite(paid).all():
-        raise ValueError(
-            f"compute_reward must return one finite reward for each of {count} pairs of goals, "
-            f"but gave the shape {paid.shape}, or a value that is not finite"
-        )
-    rewards[:, chosen] = paid.reshape(steps, -1)
     columns = {}
     for name in desired_fields:
         slots = window_slots[-1 if name.startswith("next_") else 0]
         columns[name] = ring.records[name][slots]
         columns[name][chosen] = goals
-    return columns
+    reached = achieved[window_slots[:, chosen].ravel()]
+    return columns, Relabelling(chosen, reached, goals, rewards)

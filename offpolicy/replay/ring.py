@@ -77,6 +77,20 @@ class Ring:
             yield slice(slot, slot + count)
             first += count
 
+    def copies(self, first: int, end: int, max_rows: int) -> Iterator[tuple[int, np.ndarray]]:
+        """Those of these rows that are still held, in pieces, each with its first serial.
+
+        Unlike the other methods, this takes the lock itself, for one piece at a time.
+        """
+        while True:
+            with self.lock:
+                first = max(first, self.oldest)
+                if first >= end:
+                    return
+                piece = self.rows[next(self.spans(first, end, max_rows))].copy()
+            yield first, piece
+            first += len(piece)
+
     def append(self, rows: np.ndarray) -> None:
         counters, capacity = self._counters, self.capacity
         first = counters[COMMITTED]

@@ -1,5 +1,6 @@
 """Chooses the rows of a batch. It runs on the host and touches only small columns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
@@ -21,6 +22,8 @@ class Draw:
     slots: np.ndarray
     outcome_slots: np.ndarray | None = None  # the rows that supply next_obs and the flags
     columns: dict[str, np.ndarray] = field(default_factory=dict)  # replace or join the fields
+    # With hindsight, gives the columns that need the env's function. Call it without the lock.
+    relabelled: Callable[[RewardFunction], dict[str, np.ndarray]] | None = None
 
 
 class Sampler:
@@ -53,7 +56,6 @@ class Sampler:
         gamma: float | None = None,
         beta: float = 0.4,
         hindsight: float = 0.0,
-        compute_reward: RewardFunction | None = None,
     ) -> Draw:
         """Independent batches, end to end."""
         ring, count = self._ring, batch_size * batches
@@ -77,16 +79,20 @@ class Sampler:
         ahead = np.minimum(np.arange(n_step)[:, None], following)
         window = ring.slots(index.serials_at(positions + ahead))
         rewards = ring.records["rewards"][window]
-        if compute_reward and (per_batch := round(hindsight * batch_size)):
+        if gamma is not None:
+            columns["rewards"], columns["discounts"] = n_step_returns(rewards, ahead[-1], gamma)
+            draw.outcome_slots = window[-1]
+        if per_batch := round(hindsight * batch_size):
             chosen = np.arange(count).reshape(batches, batch_size)[:, :per_batch].ravel()
             later = (self.generator.random(len(chosen)) * (following[chosen] + 1)).astype(np.int64)
             future = ring.slots(index.serials_at(positions[chosen] + later))
-            columns |= relabel(ring, window, rewards, chosen, future, compute_reward)
-        if gamma is None:
-            columns["rewards"] = rewards[0]
-        else:
-            columns["rewards"], columns["discounts"] = n_step_returns(rewards, ahead[-1], gamma)
-            draw.outcome_slots = window[-1]
+            goals, relabelling = relabel(ring, window, rewards, chosen, future)
+            columns |= goals
+            draw.relabelled = lambda compute_reward: {
+                "rewards": n_step_returns(
+                    relabelling.rewards(compute_reward), ahead[-1], gamma or 0.0
+                )[0]
+            }
         return draw
 
     def draw_sequences(self, count: int, length: int) -> Draw:

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from collectors.envs.spaces import Spaces
-from offpolicy.algorithms import Learner
+from learners.interface import Learner
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError
 

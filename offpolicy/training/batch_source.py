@@ -1,6 +1,8 @@
-"""The learner's side of the replay: batches out, priorities back."""
+"""Stands between the updater and the replay: batches and new rows out, priorities back."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,9 @@ from offpolicy.replay.batches import as_batch
 from offpolicy.replay.hindsight import RewardFunction
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Draw, Sampler
+from offpolicy.tracing import Tracer
 from offpolicy.transfer.choice import BACKENDS, agrees_with_plain_path, automatic_backend
+from offpolicy.transfer.staging import Staging
 from offpolicy.transfer.streams import Streams
 
 MAX_BATCHES = 32
@@ -30,52 +34,80 @@ class BatchSource:
         streams: Streams,
         compute_reward: RewardFunction | None,
     ) -> None:
-        self._config, self._ring, self._streams = config, ring, streams
+        self._config, self._ring, self._sampler, self._streams = config, ring, sampler, streams
         self._compute_reward = compute_reward
-        self.sampler, self.batch_size = sampler, config.algo.batch_size
-        self.backend: str = config.replay.transfer
-        if self.backend == "auto":
-            self.backend = automatic_backend(ring.rows.nbytes, streams.device)
-        self.transfer = BACKENDS[self.backend](ring, streams)
+        self.batch_size: int = config.algo.batch_size
+        self.prioritized = sampler.priority_exponent is not None
+        self._backend: str = config.replay.transfer
+        if self._backend == "auto":
+            self._backend = automatic_backend(ring.rows.nbytes, streams.device)
+        self._transfer = BACKENDS[self._backend](ring, streams)
+        self._staging = Staging(streams)
         self._checked = streams.device.type == "cpu"
-        batch_bytes = config.algo.batch_size * ring.layout.row_bytes
-        self.max_batches = min(max(MAX_BYTES // batch_bytes, 1), MAX_BATCHES)
+        self._max_rows = MAX_BYTES // ring.layout.row_bytes
+        self._max_batches = min(max(self._max_rows // self.batch_size, 1), MAX_BATCHES)
+        self._unobserved = 0  # the first serial that the learner has not been shown
 
-    def batches(self, count: int, progress: float) -> tuple[list[Batch], np.ndarray]:
-        """Independent batches, and all their serials. `progress` runs from 0 to 1 over the run."""
-        algo, replay = self._config.algo, self._config.replay
+    def sample_block(self, wanted: int, progress: float) -> tuple[Batch, np.ndarray]:
+        """Up to so many independent batches, stacked, and the serials of all their rows.
+
+        `progress` runs from 0 to 1 over the run.
+        """
+        count = min(wanted, self._max_batches)
+        if not self._checked:
+            self._check_backend(partial(self._draw, 1, progress))
+        self._transfer.prepare()
         with self._ring.lock:
-            draw = self.sampler.draw(
-                algo.batch_size,
-                count,
-                n_step=algo.n_step,
-                gamma=algo.gamma if algo.n_step > 1 else None,
-                beta=replay.priority_beta + (1 - replay.priority_beta) * min(progress, 1.0),
-                hindsight=replay.hindsight,
-                compute_reward=self._compute_reward,
-            )
-            if not self._checked:
-                self._check(draw)
-            arrived = self.transfer.start(draw)
-        pieces = map_leaves(lambda x: iter(x.contiguous().split(algo.batch_size)), arrived())
-        return [map_leaves(next, pieces) for _ in range(count)], draw.serials
+            draw = self._draw(count, progress)
+            arrived = self._transfer.start(draw)
+        rows = arrived()
+        if draw.relabelled and self._compute_reward:
+            rows |= self._staging.send_columns(draw.relabelled(self._compute_reward))
+        shape = (count, self.batch_size)
+        return map_leaves(lambda x: x.contiguous().unflatten(0, shape), rows), draw.serials
 
-    def observe_new_rows(self, first: int, observe: Callable[[Batch], None]) -> int:
-        """Pass the rows from serial `first` on to `observe`, and return the next serial."""
+    def observe_new_rows(self, observe: Callable[[Batch], None]) -> None:
+        """Pass copies of the rows that came since the last call."""
         ring = self._ring
-        max_rows = MAX_BYTES // ring.layout.row_bytes
-        with ring.lock:
-            for span in ring.spans(max(first, ring.oldest), ring.committed, max_rows):
-                observe(as_batch(ring.layout, ring.rows[span], {}))
-            return ring.committed
+        for first, rows in ring.copies(self._unobserved, ring.committed, self._max_rows):
+            observe(as_batch(ring.layout, rows, {}))
+            self._unobserved = first + len(rows)
 
     def set_priorities(self, serials: np.ndarray, errors: np.ndarray) -> None:
         with self._ring.lock:
-            self.sampler.priorities.update(serials, errors)
+            self._sampler.priorities.update(serials, errors)
 
-    def _check(self, draw: Draw) -> None:
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "sampler": self._sampler.generator.bit_generator.state,
+            "next_serial": self._ring.committed,
+            "unobserved": self._unobserved,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._sampler.generator.bit_generator.state = state["sampler"]
+        # Rows beyond the stored ones were prefilled anew, and have been observed long ago.
+        prefilled = self._ring.committed > state["next_serial"]
+        self._unobserved = self._ring.committed if prefilled else state["unobserved"]
+
+    def trace(self, tracer: Tracer) -> None:
+        tracer.wrap(self, "sample_block", "replay/sample")
+        tracer.wrap(self, "_draw", "replay/sample_indices")
+        tracer.wrap(self._transfer, "start", "transfer")
+
+    def _draw(self, count: int, progress: float) -> Draw:
+        algo, replay = self._config.algo, self._config.replay
+        return self._sampler.draw(
+            self.batch_size,
+            count,
+            n_step=algo.n_step,
+            gamma=algo.gamma if algo.n_step > 1 else None,
+            beta=replay.priority_beta + (1 - replay.priority_beta) * min(progress, 1.0),
+            hindsight=replay.hindsight,
+        )
+
+    def _check_backend(self, make_draw: Callable[[], Draw]) -> None:
         self._checked = True
-        if not agrees_with_plain_path(self.transfer, self._ring, draw):
-            warn(f"the {self.backend} backend gave a wrong batch on this device; using host")
-            self.backend = "host"
-            self.transfer = BACKENDS["host"](self._ring, self._streams)
+        if not agrees_with_plain_path(self._transfer, self._ring, make_draw):
+            warn(f"the {self._backend} backend gave a wrong batch on this device; using host")
+            self._transfer = BACKENDS["host"](self._ring, self._streams)

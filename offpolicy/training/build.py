@@ -11,8 +11,8 @@ from collectors.collector import CollectorOptions
 from collectors.envs.adapter import Envs
 from collectors.envs.describe import stand_in_warning
 from collectors.envs.spaces import Spaces
-from learners.acting.policy import acting_copy, loaded_copy
-from offpolicy.algorithms import Learner
+from learners.acting.policy import acting_copy, loaded_copy, packed_weights
+from learners.interface import Learner
 from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.failures import attribute_errors_to
 from offpolicy.collection.interface import Collection, Watch
@@ -26,15 +26,15 @@ from offpolicy.evaluation.clips import Clips, require_filmable
 from offpolicy.evaluation.evaluator import Evaluator
 from offpolicy.monitoring.metrics import MetricsTracker
 from offpolicy.monitoring.progress import Progress
-from offpolicy.monitoring.timeline import trace_run, write_timeline
+from offpolicy.monitoring.timeline import write_timeline
 from offpolicy.monitoring.writers import LogWriter
 from offpolicy.replay.hindsight import RewardFunction
+from offpolicy.shared.weights import WeightsBoard
 from offpolicy.storage.checkpoints import Checkpoints
 from offpolicy.storage.run_folder import TRACE
 from offpolicy.tracing import Tracer
 from offpolicy.training import device as hardware
-from offpolicy.training import pacing, resources, start
-from offpolicy.training.acceleration import Acceleration, repays_compiling
+from offpolicy.training import pacing, preflight, start
 from offpolicy.training.batch_source import BatchSource
 from offpolicy.training.loop import Run
 from offpolicy.training.milestones import Milestones, OnMetrics
@@ -60,11 +60,11 @@ class Assembly:
 
     def build(self, ready: EnvInfo, device: torch.device, on_metrics: OnMetrics | None) -> Run:
         config, spaces = self.config, ready.spaces
-        check_config_fits(config, ready)
+        self.size = check_config_fits(config, ready)
         if message := stand_in_warning(spaces, self.job.options):
             warn(message)
         self.stack.enter_context(hardware.tuned_process(device))
-        flops = hardware.update_flops(config.algo, spaces)
+        flops = self.size.flops_per_row * config.algo.batch_size
         cores = ThreadBudget(config, flops if device.type == "cpu" else 0)
         bf16 = hardware.use_bf16(config, device, flops)
         eval_envs = self._evaluation_envs(spaces)
@@ -74,7 +74,7 @@ class Assembly:
         watch = Watch(self.collection, self.stop)
         play: Any = self.collection.evaluate
         if eval_envs is not None:
-            play = Evaluator(eval_envs, acting_copy(learner.policy()), state.updater.board, watch)
+            play = Evaluator(eval_envs, acting_copy(learner.policy()), state.board, watch)
         clips = self._clips(state, watch) if config.eval.video else None
         logs = self.stack.enter_context(closing(LogWriter(self.run_dir, state.step)))
         logs.write_settings(learning_settings(config) | {"seed": config.seed}, str(self.run_dir))
@@ -99,19 +99,25 @@ class Assembly:
             warn(f"the run ends at step {total:,}, inside its warm-up, so it will make no update")
         random_until = 0 if learner.updates or config.init_from else schedule.anchor_steps
 
-        repays = repays_compiling(schedule.updates_due(total) - learner.updates, flops)
-        acceleration = Acceleration(config, learner, repays, threaded)
-        self.stack.callback(acceleration.close)
+        plan = hardware.runner_plan(
+            config, schedule.updates_due(total) - learner.updates, flops, threaded
+        )
         checkpoints = Checkpoints(self.run_dir, config.checkpoint.keep)
         self.stack.callback(checkpoints.close)
         streams, monitor = streams_for(learner.device), MetricsTracker()
         feed = BatchSource(config, replay.ring, replay.sampler, streams, compute_reward)
+        board = WeightsBoard(len(packed_weights(learner.policy())))
+        updater = Updater(learner, feed, Readback(streams), board, monitor, plan, self.stop)
+        self.stack.callback(updater.close)
         state = RunState(
             config=config,
             run_dir=self.run_dir,
             spaces=spaces,
             stop=self.stop,
-            updater=Updater(learner, feed, acceleration, Readback(streams), monitor),
+            updater=updater,
+            learner=learner,
+            source=feed,
+            board=board,
             replay=replay,
             pacer=Pacer(replay.ring, config.collectors.count or 1, env_steps, random_until, total),
             schedule=schedule,
@@ -134,16 +140,16 @@ class Assembly:
 
     def _clips(self, state: RunState, watch: Watch) -> Clips:
         job = self.job.for_evaluation(self.config)
-        policy = loaded_copy(state.updater.learner.policy())
+        policy = loaded_copy(state.learner.policy())
         require_filmable(job, policy)
-        return Clips(job, policy, state.updater.board, watch)
+        return Clips(job, policy, state.board, watch)
 
     def _reward_function(self) -> RewardFunction | None:
         if not self.config.replay.hindsight:
             return None
         factory = self.job.factory
         with attribute_errors_to("the env for hindsight"):
-            env = factory.vector(1) if factory.vectorization == "native" else factory.single()
+            env = factory.batched(1) if self.job.vectorization == "native" else factory.single()
         self.stack.callback(env.close)
         try:
             return getattr(env, "get_wrapper_attr", env.__getattribute__)("compute_reward")
@@ -174,9 +180,9 @@ class Assembly:
             raise ConfigError(f"replay.capacity or replay.path cannot be met: {error}") from error
         self.stack.callback(replay.buffer.close)
         coming = len(replay.ring) + max(config.train.total_steps - counters.get("env_steps", 0), 0)
-        parameters = start.parameter_count(config, spaces)
+        parameters = self.size.parameters
         rows = min(coming, config.replay.capacity)
-        resources.check_disk(config, self.run_dir, replay.ring.layout.row_bytes, parameters, rows)
+        preflight.check_disk(config, self.run_dir, replay.ring.layout.row_bytes, parameters, rows)
         return replay, counters, with_replay
 
     def _start_collectors(self, run: Run, num_envs: int) -> None:
@@ -195,15 +201,18 @@ class Assembly:
                 f"collector {number}" if config.collectors.count else "learner", news.slices
             )
 
-        updater.publish(state.schedule.steps_covered(updater.learner.updates))
-        updater.readback.deliver()
-        policy = acting_copy(updater.learner.policy())
+        updater.publish(state.schedule.steps_covered(updater.updates))
+        updater.flush()
+        policy = acting_copy(state.learner.policy())
         self.collection.start(
             CollectorSetup(
-                state.replay.buffer, state.pacer, updater.board, policy, options, config.log.trace
+                state.replay.buffer, state.pacer, state.board, policy, options, config.log.trace
             ),
             on_news,
         )
         if config.log.trace:
-            trace_run(tracer, run)
+            updater.trace(tracer)
+            tracer.wrap(run, "wait_for_rows", "waiting")
+            tracer.wrap(run.milestones, "evaluate", "evaluation")
+            tracer.wrap(state, "save", "checkpoint")
             self.stack.callback(write_timeline, tracer, self.run_dir / TRACE)

@@ -1,21 +1,20 @@
-"""Decides device and precision, and tunes the process for the length of a run."""
+"""Decides device, precision and runner, and tunes the process for the length of a run."""
 
 import contextlib
 import ctypes
 from collections.abc import Iterator
-from itertools import pairwise
 
 import torch
 from threadpoolctl import threadpool_limits
 
-from collectors.envs.spaces import Spaces
-from learners.networks.network import IMAGE_CHANNELS
-from offpolicy.config.schema import AlgoConfig, Config
+from learners.acceleration.torch_private import cpu_has_bf16
+from learners.interface import RunnerPlan
+from offpolicy.config.schema import Config
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-PASSES_PER_UPDATE = 16  # products of a layer's size in one SAC update
+COMPILE_SECONDS = 30.0
 BF16_WORTHWHILE_FLOPS = 5e7  # below this, converting costs more than the products save
 
 
@@ -39,9 +38,7 @@ def choose_device(name: str) -> torch.device:
 def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    # Not public, so a later torch may lack it. Every CPU with AMX has this too.
-    supported = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
-    return device.type == "cpu" and supported is not None and supported()
+    return device.type == "cpu" and cpu_has_bf16()
 
 
 def use_bf16(config: Config, device: torch.device, flops: float) -> bool:
@@ -52,15 +49,22 @@ def use_bf16(config: Config, device: torch.device, flops: float) -> bool:
     return config.precision == "bf16"
 
 
-def update_flops(algo: AlgoConfig, spaces: Spaces) -> float:
-    """A rough count, for deciding what is worth its overhead."""
-    parts = spaces.critic or spaces.actor
-    sizes = [sum(part.width for part in parts) + spaces.action_dim, *algo.hidden, 1]
-    products = sum(inputs * outputs for inputs, outputs in pairwise(sizes))
-    for part in parts:
-        if part.kind == "image":
-            products += IMAGE_CHANNELS * 9 * torch.Size(part.shape).numel() // 2
-    return 2.0 * PASSES_PER_UPDATE * algo.batch_size * products
+def runner_plan(config: Config, updates: int, flops: float, threaded: bool) -> RunnerPlan:
+    """For a run with so many updates to make, each of so much arithmetic."""
+    # Compiling saves about 2 ms of dispatch an update, and a second per 200 GFLOP in fusion.
+    repays = updates * (2e-3 + flops / 2e11) >= COMPILE_SECONDS
+    required = config.compile is True
+    # An inline run repeats bit for bit, so neither the cache nor a race may decide for it.
+    inline = config.collectors.count == 0
+    return RunnerPlan(
+        plain=config.compile is False,
+        use_cache=required or repays or not inline,
+        compile=required or repays,
+        required=required,
+        wait=required or inline,
+        threaded=threaded,
+        warn=warn,
+    )
 
 
 @contextlib.contextmanager

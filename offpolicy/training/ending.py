@@ -59,7 +59,7 @@ def run_to_end(run: Run) -> Summary:
 
 def _record_last(run: Run, scores: dict[str, float], complete: bool) -> None:
     state, milestones = run.state, run.milestones
-    step = min(state.pacer.env_steps, state.schedule.steps_covered(state.updater.learner.updates))
+    step = min(state.pacer.env_steps, state.schedule.steps_covered(state.updater.updates))
     if not complete:  # what is due next, or at the end, is left to the resumed run
         step = min(step, (milestones.next_step or state.pacer.total_steps) - 1)
     if step > state.step:
@@ -71,7 +71,7 @@ def _fail(run: Run, error: Exception) -> Exception:
     state = run.state
     with contextlib.suppress(Exception):
         run.collection.close()
-    if isinstance(error, UnusableEnvError) and not state.updater.learner.updates:
+    if isinstance(error, UnusableEnvError) and not state.updater.updates:
         return error
     if isinstance(error, torch.OutOfMemoryError):
         error = TrainingError(OUT_OF_MEMORY)

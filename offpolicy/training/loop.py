@@ -27,12 +27,12 @@ class Run:
             self.collection.poll()
             self.cores.adjust()
             over, env_steps = pacer.collection_over, pacer.env_steps
-            caught_up = min(env_steps, schedule.steps_covered(updater.learner.updates))
+            caught_up = min(env_steps, schedule.steps_covered(updater.updates))
             self.milestones.progress.advance(caught_up)
             milestone = self.milestones.next_step or math.inf
-            owed = schedule.updates_due(int(min(env_steps, milestone))) - updater.learner.updates
+            owed = schedule.updates_due(int(min(env_steps, milestone))) - updater.updates
             if owed > 0:
-                updater.update(owed, caught_up / pacer.total_steps, self.watch)
+                updater.update(owed, caught_up / pacer.total_steps, self.collection.poll)
                 self._let_collectors_on()
             elif milestone <= env_steps:
                 self.milestones.reach()
@@ -44,12 +44,12 @@ class Run:
 
     def wait_for_rows(self) -> None:
         start = time.monotonic()
-        self.state.updater.readback.deliver()
+        self.state.updater.flush()
         self.collection.wait()
         self.state.monitor.learner_waited += time.monotonic() - start
 
     def _let_collectors_on(self) -> None:
         pacer, schedule, updater = self.state.pacer, self.state.schedule, self.state.updater
-        updater.publish(schedule.steps_covered(updater.learner.updates))
-        if pacer.allow(schedule.step_limit(updater.learner.updates, self.lead, pacer.total_steps)):
+        updater.publish(schedule.steps_covered(updater.updates))
+        if pacer.allow(schedule.step_limit(updater.updates, self.lead, pacer.total_steps)):
             self.collection.wake()

@@ -59,7 +59,7 @@ class Milestones:
         settings = self.config.eval
         if not settings.episodes:
             return {}
-        self.state.updater.readback.deliver()
+        self.state.updater.flush()
         # The same episodes each time, so that chance in the starts does not pick the best policy.
         seed = seed_for(self.config.seed, EVALUATION_SEED)
         plan = EvaluationPlan(settings.episodes, settings.max_steps, seed)
@@ -75,7 +75,7 @@ class Milestones:
 
     def record(self, step: int, scores: dict[str, float]) -> None:
         state = self.state
-        state.updater.readback.deliver()
+        state.updater.flush()
         state.step = step
         values = state.monitor.take() | self._pacing_values() | scores
         self.logs.write(step, state.seconds, values)
@@ -102,10 +102,10 @@ class Milestones:
     def _counters(self) -> tuple[float, ...]:
         state, monitor = self.state, self.state.monitor
         waits = monitor.learner_waited, monitor.collectors_waited
-        return self.stop.seconds, state.updater.learner.updates, *waits
+        return self.stop.seconds, state.updater.updates, *waits
 
     def _pacing_values(self) -> dict[str, float]:
-        state, learner = self.state, self.state.updater.learner
+        state, learner = self.state, self.state.learner
         before, self._before = self._before, self._counters()
         seconds, updates, learner_waited, collectors_waited = (
             new - old for new, old in zip(self._before, before, strict=True)
@@ -114,7 +114,7 @@ class Milestones:
         values = {
             "time/fps": (state.step - self._first_step) / self.stop.seconds,
             "time/updates_per_second": updates / seconds,
-            "time/compiled": float(learner.fast_step is not None),
+            "time/compiled": float(state.updater.compiled),
             "train/n_updates": learner.updates,
             "replay/fill": len(state.replay.ring) / state.replay.ring.capacity,
             "pacing/learner_waiting": min(learner_waited / seconds, 1.0),

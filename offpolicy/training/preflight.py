@@ -1,19 +1,28 @@
 """Whether a config suits its env and this machine, once the env has told its spaces."""
 
+import shutil
+from pathlib import Path
+
 from collectors.envs.spaces import Spaces
-from offpolicy.algorithms import learner_class
+from collectors.support.machine import available_memory, format_bytes
+from learners.networks.size import Size
+from offpolicy.algorithms import learner_size
 from offpolicy.collection.worker import EnvInfo
-from offpolicy.config.algorithms import BUILT_IN
 from offpolicy.config.schema import Config
 from offpolicy.errors import ConfigError
 from offpolicy.replay.hindsight import goal_fields
-from offpolicy.training import resources, start
+from offpolicy.training import start
+
+INDEX_BYTES, PRIORITY_BYTES = 48, 9  # for each row, in the learner's process
+RESERVE_BYTES = 200_000_000  # for the libraries' own growth
+ACTIVATION_BYTES = 12  # before and after its nonlinearity, and its gradient
+PARAMETER_BYTES = 28  # a weight, its target, its gradient, two moments, and copies to save them
 
 
-def check_config_fits(config: Config, ready: EnvInfo) -> None:
+def check_config_fits(config: Config, ready: EnvInfo) -> Size:
+    """Returns the size of the learner, which it has to count."""
     spaces, layout = ready.spaces, start.layout_for(ready.spaces)
-    if config.algo.name in BUILT_IN:
-        learner_class(config.algo.name, spaces)
+    size = learner_size(config, spaces)
     if config.algo.atoms and spaces.discrete:
         raise ConfigError("algo.atoms needs continuous actions, and these are Discrete; use null")
     if ready.num_envs > config.replay.capacity:
@@ -25,7 +34,8 @@ def check_config_fits(config: Config, ready: EnvInfo) -> None:
             goal_fields(layout)
         except ValueError as error:
             raise ConfigError(f"replay.hindsight is set, but {error}") from None
-    resources.check_memory(config, layout.row_bytes, start.parameter_count(config, spaces))
+    check_memory(config, layout.row_bytes, size)
+    return size
 
 
 def check_env_fits(given: Spaces, spaces: Spaces) -> None:
@@ -35,3 +45,52 @@ def check_env_fits(given: Spaces, spaces: Spaces) -> None:
             f"the policy has {spaces}, but the env that should run it has {given}. Check env.id, "
             "env.kwargs and eval.env_kwargs"
         )
+
+
+def check_memory(config: Config, row_bytes: int, size: Size) -> None:
+    replay, algo = config.replay, config.algo
+    per_row = 0 if replay.path else row_bytes
+    per_row += INDEX_BYTES * (algo.n_step > 1 or replay.hindsight > 0)
+    per_row += PRIORITY_BYTES * (replay.sampler == "prioritized")
+    batch = algo.batch_size * (4 * row_bytes + ACTIVATION_BYTES * size.activations_per_row)
+    rest = RESERVE_BYTES + PARAMETER_BYTES * size.parameters + batch
+    available = available_memory()
+    if rest > available:
+        raise ConfigError(
+            f"the networks and a batch need about {format_bytes(rest)} of memory, and "
+            f"{format_bytes(available)} are available. Lower algo.batch_size or algo.hidden"
+        )
+    if (needed := rest + per_row * replay.capacity) > available:
+        raise ConfigError(
+            f"replay.capacity ({replay.capacity:,}) makes the run need about "
+            f"{format_bytes(needed)} of memory, and {format_bytes(available)} are available. "
+            f"replay.capacity={_round_down((available - rest) // per_row)} would fit, or keep the "
+            "replay on disk with replay.path"
+        )
+
+
+def check_disk(config: Config, run_dir: Path, row_bytes: int, parameters: int, rows: int) -> None:
+    """`rows` is how many the replay will come to hold."""
+    every = config.checkpoint.every
+    saves = 1 + (config.train.total_steps - 1) // every if every else 1
+    copies = min(saves, config.checkpoint.keep + 1)  # the oldest goes only once the newest is whole
+    per_row = copies * row_bytes * config.checkpoint.replay
+    rest = copies * PARAMETER_BYTES * parameters
+    # Checkpoints that are there already will be replaced.
+    stored = sum(path.stat().st_size for path in run_dir.glob("checkpoints/[0-9]*/*"))
+    free = shutil.disk_usage(run_dir).free + stored
+    if (needed := rest + per_row * rows) > free:
+        remedy = "Choose another run_dir"
+        if per_row and (fitting := _round_down((free - rest) // per_row)) > 0:
+            remedy = f"replay.capacity={fitting} would fit, or set checkpoint.replay=false"
+        raise ConfigError(
+            f"the checkpoints will need about {format_bytes(needed)} in {run_dir}, and the disk "
+            f"has {format_bytes(free)} free. {remedy}"
+        )
+
+
+def _round_down(rows: int) -> int:
+    """Two digits, and a margin, since what is free changes from moment to moment."""
+    rows = max(int(rows * 0.95), 0)
+    unit = 10 ** max(len(str(rows)) - 2, 0)
+    return rows // unit * unit

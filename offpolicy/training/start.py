@@ -1,7 +1,6 @@
 """The learner and the replay that a run starts with: new, from a checkpoint, or another run's."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +8,9 @@ import torch
 
 from collectors.envs.describe import SpaceOptions
 from collectors.envs.spaces import Spaces, stored_structure
+from learners.interface import Learner
 from learners.settings import Role, Settings, names_with
-from offpolicy.algorithms import Learner, make_learner
+from offpolicy.algorithms import make_learner
 from offpolicy.collection.seeds import SAMPLER_SEED, seed_for
 from offpolicy.config.schema import Config, learner_settings
 from offpolicy.console import say, warn
@@ -36,13 +36,6 @@ class Replay:
 def layout_for(spaces: Spaces) -> Layout:
     obs, critic = stored_structure(spaces.actor), stored_structure(spaces.critic)
     return Layout(obs, spaces.stored_action, critic)
-
-
-def parameter_count(config: Config, spaces: Spaces) -> int:
-    """Of the three dense networks, roughly."""
-    width = sum(part.width for part in spaces.critic or spaces.actor) + spaces.action_dim
-    sizes = [width, *config.algo.hidden, spaces.action_dim]
-    return 3 * sum(inputs * outputs for inputs, outputs in pairwise(sizes))
 
 
 def new_learner(config: Config, spaces: Spaces, device: torch.device, bf16: bool) -> Learner:

@@ -5,14 +5,17 @@ from pathlib import Path
 from typing import IO, Any
 
 from collectors.envs.spaces import Spaces
+from learners.interface import Learner
 from offpolicy.collection.pacer import Pacer, Schedule
 from offpolicy.config.schema import Config
 from offpolicy.console import warn
 from offpolicy.monitoring.metrics import MetricsTracker
 from offpolicy.replay import files
+from offpolicy.shared.weights import WeightsBoard
 from offpolicy.storage import format as stored
 from offpolicy.storage.checkpoints import Checkpoints, not_saved
 from offpolicy.storage.run_folder import Summary
+from offpolicy.training.batch_source import BatchSource
 from offpolicy.training.start import Replay
 from offpolicy.training.stop import StopRequest
 from offpolicy.training.updater import Updater
@@ -25,6 +28,9 @@ class RunState:
     spaces: Spaces
     stop: StopRequest
     updater: Updater
+    learner: Learner
+    source: BatchSource
+    board: WeightsBoard
     replay: Replay
     pacer: Pacer
     schedule: Schedule
@@ -42,7 +48,7 @@ class RunState:
         return Summary(
             self.run_dir,
             env_steps=self.pacer.env_steps,
-            updates=self.updater.learner.updates,
+            updates=self.updater.updates,
             episodes=self.monitor.episodes,
             seconds=round(self.seconds, 3),
             eval_return=self.eval_return,
@@ -62,7 +68,7 @@ class RunState:
         except OSError as error:
             warn(not_saved(error))
         ring, sampler = self.replay.ring, self.replay.sampler
-        learner = self.updater.learner.state_dict()
+        learner = self.learner.state_dict()
         with ring.lock:  # one hold, so that the counters are those of the rows
             state = self._encode(learner=learner, run=self._counters())
 
@@ -79,11 +85,7 @@ class RunState:
         self.step, self.earlier_seconds = counters["step"], counters["seconds"]
         self.eval_return = counters["eval_return"]
         self.monitor.restore(counters["monitor"])
-        self.replay.sampler.generator.bit_generator.state = counters["sampler"]
-        # Without the replay, any rows held are prefilled ones that were counted long ago.
-        self.updater.unobserved = (
-            counters["unobserved"] if with_replay else self.replay.ring.committed
-        )
+        self.source.load_state_dict(counters)
 
     def _counters(self) -> dict[str, Any]:
         return {
@@ -93,10 +95,8 @@ class RunState:
             "eval_return": self.eval_return,
             "schedule": asdict(self.schedule),
             "monitor": self.monitor.state(),
-            "sampler": self.replay.sampler.generator.bit_generator.state,
-            "next_serial": self.replay.ring.committed,
-            "unobserved": self.updater.unobserved,
+            **self.source.state_dict(),
         }
 
     def _encode(self, **more: Any) -> bytes:
-        return stored.encode(self.config.algo.name, self.updater.learner, self.spaces, **more)
+        return stored.encode(self.config.algo.name, self.learner, self.spaces, **more)

@@ -1,6 +1,7 @@
 """Makes updates in blocks, and sends their results on without waiting for the device."""
 
 import math
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -8,14 +9,17 @@ import numpy as np
 import torch
 
 from learners.acting.policy import packed_weights
-from learners.interface import Metrics
-from offpolicy.algorithms import Learner
+from learners.interface import Acceleration, Batch, Learner, Metrics, RunnerPlan
+from offpolicy.console import say
 from offpolicy.errors import TrainingError
 from offpolicy.monitoring.metrics import MetricsTracker
+from offpolicy.monitoring.timeline import time_on_device
 from offpolicy.shared.weights import WeightsBoard
-from offpolicy.training.acceleration import Acceleration
+from offpolicy.tracing import Tracer
 from offpolicy.training.batch_source import BatchSource
 from offpolicy.transfer.readback import Readback
+
+POLL_SECONDS = 0.05
 
 
 class DivergedError(TrainingError):
@@ -30,70 +34,105 @@ class Updater:
     def __init__(
         self,
         learner: Learner,
-        feed: BatchSource,
-        acceleration: Acceleration,
+        source: BatchSource,
         readback: Readback,
-        monitor: MetricsTracker,
+        board: WeightsBoard,
+        metrics: MetricsTracker,
+        plan: RunnerPlan,
+        should_stop: Callable[[], bool],
     ) -> None:
-        self.learner, self.feed, self.readback = learner, feed, readback
-        self._acceleration, self._monitor = acceleration, monitor
-        self._begun = False
-        self.board = WeightsBoard(len(packed_weights(learner.policy())))
-        self.unobserved = 0  # the first serial that the normaliser has not counted
+        self._learner, self._source, self._readback = learner, source, readback
+        self._board, self._metrics, self._should_stop = board, metrics, should_stop
+        self._unused_plan: RunnerPlan | None = plan
+        self._acceleration: Acceleration | None = None
+        self._update_block = learner.update_block
+        self.inside_update = False  # stays set if an exception leaves the learner half updated
 
-    def update(self, limit: int, progress: float, should_stop: Callable[[], bool]) -> None:
-        learner = self.learner
-        if learner.observes:
-            self.unobserved = self.feed.observe_new_rows(self.unobserved, learner.observe)
-        batches, serials = self.feed.batches(min(limit, self.feed.max_batches), progress)
-        if not self._begun:
-            self._begun = True
-            self._acceleration.begin(batches[0], should_stop)
-        self._acceleration.poll()
+    @property
+    def updates(self) -> int:
+        return self._learner.updates
 
-        first = learner.updates + 1
-        results: list[Metrics] = []
-        for batch in batches:
-            if results and should_stop():
-                break
-            results.append(learner.update(batch))
-        self._send_back(first, results, serials)
+    @property
+    def compiled(self) -> bool:
+        return self._acceleration is not None and self._acceleration.compiled
+
+    def update(self, wanted: int, progress: float, while_waiting: Callable[[], None]) -> None:
+        """Make up to so many updates. The first call may wait for the compiler."""
+        if self._learner.observes:
+            self.inside_update = True
+            self._source.observe_new_rows(self._learner.observe)
+            self.inside_update = False
+        batches, serials = self._source.sample_block(wanted, progress)
+        self._accelerate(batches, while_waiting)
+        before, self.inside_update = self.updates, True
+        metrics = self._update_block(batches, self._should_stop)
+        self.inside_update = False
+        self._send_back(range(before + 1, self.updates + 1), metrics, serials)
 
     def publish(self, step: int) -> None:
         """`step` is the last env step for which these weights are up to date."""
-        weights = packed_weights(self.learner.policy())
-        self.readback.request(weights, partial(self._put_on_board, step))
+        weights = packed_weights(self._learner.policy())
+        self._readback.request(weights, partial(self._put_on_board, step))
+
+    def flush(self) -> None:
+        """Wait for the device, until all metrics, priorities and weights have arrived."""
+        self._readback.deliver()
 
     def require_finite(self) -> None:
-        """Waits for the device."""
-        self.readback.deliver()
-        if not all(tensor.isfinite().all() for tensor in self.learner.tensors()):
-            raise DivergedError(f"a weight is not finite after update {self.learner.updates}")
+        self.flush()
+        if not self._learner.is_finite():
+            raise DivergedError(f"a weight is not finite after update {self.updates}")
 
-    def _send_back(self, first: int, results: list[Metrics], serials: np.ndarray) -> None:
-        errors = [metrics.pop("errors") for metrics in results if "errors" in metrics]
-        labels = [
-            (number, name) for number, metrics in enumerate(results, first) for name in metrics
-        ]
-        if labels:
-            scalars = torch.stack([value for metrics in results for value in metrics.values()])
-            self.readback.request(scalars, partial(self._note_metrics, labels))
-        if self.feed.sampler.priority_exponent is not None:
-            if [error.shape for error in errors] != [(self.feed.batch_size,)] * len(results):
+    def trace(self, tracer: Tracer) -> None:
+        if self._learner.device.type == "cuda":
+            self._update_block = time_on_device(tracer, self._update_block, "update")
+        tracer.wrap(self, "_update_block", "update")
+        self._source.trace(tracer)
+
+    def close(self) -> None:
+        if self._acceleration is not None:
+            self._acceleration.close()
+
+    def _accelerate(self, batches: Batch, while_waiting: Callable[[], None]) -> None:
+        plan, self._unused_plan = self._unused_plan, None
+        if plan is not None:
+            self._acceleration = self._learner.accelerate(batches, plan)
+        if self._acceleration and self._acceleration.poll() and plan and plan.wait:
+            say("compiling the update; later runs take it from the cache")
+            while self._acceleration.poll() and not self._should_stop():
+                while_waiting()
+                time.sleep(POLL_SECONDS)
+
+    def _send_back(self, numbers: range, metrics: Metrics, serials: np.ndarray) -> None:
+        errors = metrics.pop("errors", None)
+        if metrics:
+            counts = {name: len(values) for name, values in metrics.items()}
+            joined = torch.cat(list(metrics.values()))
+            self._readback.request(joined, partial(self._note_metrics, numbers, counts))
+        if self._source.prioritized:
+            if errors is None or errors.shape != (len(numbers), self._source.batch_size):
                 raise TrainingError(
                     "replay.sampler is prioritized, so the learner's update must return `errors`, "
                     "of the shape [batch]. Add them, or use replay.sampler=uniform"
                 )
-            joined = torch.cat(errors)
-            self.readback.request(joined, partial(self.feed.set_priorities, serials[: len(joined)]))
+            receive = partial(self._source.set_priorities, serials[: errors.numel()])
+            self._readback.request(errors.flatten(), receive)
 
-    def _note_metrics(self, labels: list[tuple[int, str]], values: np.ndarray) -> None:
-        for (number, name), value in zip(labels, values.tolist(), strict=True):
-            if not math.isfinite(value):
-                raise DivergedError(f"{name} is not finite ({value}) at update {number}")
-            self._monitor.note_value(f"train/{name}", value)
+    def _note_metrics(self, numbers: range, counts: dict[str, int], joined: np.ndarray) -> None:
+        remaining = iter(joined.tolist())
+        for name, count in counts.items():
+            for index, value in zip(range(count), remaining, strict=False):
+                if not math.isfinite(value):
+                    # Not every update gives every metric.
+                    when = (
+                        f"at update {numbers[index]}"
+                        if count == len(numbers)
+                        else f"by update {numbers[-1]}"
+                    )
+                    raise DivergedError(f"{name} is not finite ({value}) {when}")
+                self._metrics.note_value(f"train/{name}", value)
 
     def _put_on_board(self, step: int, weights: np.ndarray) -> None:
         if not np.isfinite(weights).all():
             raise DivergedError(f"the actor's weights are not finite at step {step}")
-        self.board.publish(weights, step)
+        self._board.publish(weights, step)

@@ -14,6 +14,9 @@ ALIGNMENT = 64
 
 
 class Transfer(Protocol):
+    def prepare(self) -> None:
+        """Wait for the device and do any long copy now, before the ring's lock is taken."""
+
     def start(self, draw: Draw) -> Callable[[], dict[str, Any]]:
         """Take what is needed from the ring, under the hold of its lock that made the draw.
 

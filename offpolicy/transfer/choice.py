@@ -30,8 +30,11 @@ def automatic_backend(ring_bytes: int, device: torch.device) -> str:
     return "resident" if ring_bytes <= RESIDENT_SHARE * free else "pinned"
 
 
-def agrees_with_plain_path(transfer: Transfer, ring: Ring, draw: Draw) -> bool:
-    """The ring's lock must still be held from the draw."""
-    expected = as_batch(ring.layout, gather(ring, draw), map_leaves(torch.from_numpy, draw.columns))
-    found = dict(leaves(transfer.start(draw)()))
+def agrees_with_plain_path(transfer: Transfer, ring: Ring, make_draw: Callable[[], Draw]) -> bool:
+    transfer.prepare()
+    with ring.lock:
+        draw = make_draw()
+        rows, arrived = gather(ring, draw), transfer.start(draw)
+    expected = as_batch(ring.layout, rows, map_leaves(torch.from_numpy, draw.columns))
+    found = dict(leaves(arrived()))
     return all(np.array_equal(found[path].cpu(), value) for path, value in leaves(expected))

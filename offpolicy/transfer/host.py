@@ -18,6 +18,9 @@ class HostTransfer:
         self._device = streams.device
         self._memory = np.empty(0, np.uint8)
 
+    def prepare(self) -> None:
+        """Its one block of memory is always free."""
+
     def start(self, draw: Draw) -> Callable[[], dict[str, Any]]:
         packed = PackedRowBatch(self._ring, draw)
         if len(self._memory) < packed.nbytes:

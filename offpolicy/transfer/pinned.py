@@ -15,6 +15,9 @@ class PinnedTransfer:
         self._ring = ring
         self._staging = Staging(streams)
 
+    def prepare(self) -> None:
+        self._staging.wait_for_slot()
+
     def start(self, draw: Draw) -> Callable[[], dict[str, Any]]:
         packed = PackedRowBatch(self._ring, draw)
         arrived = self._staging.send(packed.nbytes, packed.pack)

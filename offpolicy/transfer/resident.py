@@ -10,7 +10,6 @@ import torch
 from offpolicy.replay.batches import as_batch
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Draw
-from offpolicy.transfer.base import PackedBatch
 from offpolicy.transfer.staging import Staging
 from offpolicy.transfer.streams import Streams
 
@@ -23,8 +22,19 @@ class ResidentTransfer:
         self._ring = ring
         self._mirror = torch.empty(ring.rows.shape, dtype=torch.uint8, device=streams.device)
         self._row_staging, self._draw_staging = Staging(streams), Staging(streams)
+        self._piece_rows = PIECE_BYTES // ring.layout.row_bytes
         self._mirrored = 0
         self._edits = ring.edits
+
+    def prepare(self) -> None:
+        """Mirror a backlog, such as a resumed run's, and leave `start` at most one piece."""
+        ring = self._ring
+        if (end := ring.committed) - self._mirrored > self._piece_rows:
+            for first, rows in ring.copies(self._mirrored, end, self._piece_rows):
+                self._upload(ring.slots(first), rows)
+            self._mirrored = end
+        self._row_staging.wait_for_slot()
+        self._draw_staging.wait_for_slot()
 
     def start(self, draw: Draw) -> Callable[[], dict[str, Any]]:
         # All of this is queued now, in order, so that later rows cannot overtake the gather.
@@ -32,8 +42,7 @@ class ResidentTransfer:
         arrays = draw.columns | {SLOTS: draw.slots}
         if draw.outcome_slots is not None:
             arrays[OUTCOME_SLOTS] = draw.outcome_slots
-        packed = PackedBatch(0, arrays)
-        columns = packed.unpack(self._draw_staging.send(packed.nbytes, packed.pack)())
+        columns = self._draw_staging.send_columns(arrays)
         layout = self._ring.layout
         rows = self._mirror[columns.pop(SLOTS)]
         if draw.outcome_slots is not None:
@@ -43,8 +52,10 @@ class ResidentTransfer:
     def _catch_up(self) -> None:
         ring = self._ring
         first = max(self._mirrored, ring.oldest) if self._edits == ring.edits else ring.oldest
-        for span in ring.spans(first, ring.committed, PIECE_BYTES // ring.layout.row_bytes):
-            rows = ring.rows[span].reshape(-1)
-            arrived = self._row_staging.send(len(rows), partial(np.copyto, src=rows))
-            self._mirror[span].view(-1).copy_(arrived())
+        for span in ring.spans(first, ring.committed, self._piece_rows):
+            self._upload(span.start, ring.rows[span])
         self._mirrored, self._edits = ring.committed, ring.edits
+
+    def _upload(self, slot: int, rows: np.ndarray) -> None:
+        arrived = self._row_staging.send(rows.size, partial(np.copyto, src=rows.reshape(-1)))
+        self._mirror[slot : slot + len(rows)].view(-1).copy_(arrived())

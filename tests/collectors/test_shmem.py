@@ -96,7 +96,7 @@ def test_subsets_attributes_and_rendering():
 
 @pytest.mark.parametrize(("delay", "expected"), [(0, 2), (0.002, 4)])
 def test_envs_that_wait_get_a_worker_each(delay, expected, monkeypatch):
-    monkeypatch.setattr(workers, "core_count", lambda: 2)
+    monkeypatch.setattr(workers, "usable_cores", lambda: 2)
     make = partial(Counter, delay=delay) if delay else partial(gym.make, "Pendulum-v1")
     assert workers.best_count([make] * 4) == expected
 

@@ -58,9 +58,11 @@ def test_each_update_gets_a_batch_of_its_own(batches):
 def test_four_collectors_share_one_warm_up_and_have_their_own_seeds(monkeypatch):
     from offpolicy.training.batch_source import BatchSource
 
-    held, original = [], BatchSource.batches
+    held, original = [], BatchSource.sample_block
     monkeypatch.setattr(
-        BatchSource, "batches", lambda feed, *a: held.append(len(feed._ring)) or original(feed, *a)
+        BatchSource,
+        "sample_block",
+        lambda feed, *a: held.append(len(feed._ring)) or original(feed, *a),
     )
     small_run(
         "collectors.count=4",
@@ -225,7 +227,7 @@ def test_all_samplers_together_train_through_each_backend(transfer, device, batc
 
 def test_without_a_compiler_auto_is_quiet_and_true_says_so(monkeypatch, capsys):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    monkeypatch.setattr("offpolicy.training.acceleration.COMPILE_SECONDS", 0)
+    monkeypatch.setattr("offpolicy.training.device.COMPILE_SECONDS", 0)
     assert small_run("compile=auto", "algo.hidden=7").updates == 50
     assert "compil" not in capsys.readouterr().err
     assert small_run("compile=true", "algo.hidden=7", "run_dir=again").updates == 50

@@ -35,7 +35,7 @@ def test_one_env_is_built_and_evaluation_uses_it_between_episodes(count):
 def test_an_episode_runs_to_its_end_while_the_learner_stalls_with_the_lock(
     count, single, monkeypatch
 ):
-    steps_taken, batches = [], BatchSource.batches
+    steps_taken, batches = [], BatchSource.sample_block
 
     def stalling(feed, *arguments):
         if not steps_taken:
@@ -44,7 +44,7 @@ def test_an_episode_runs_to_its_end_while_the_learner_stalls_with_the_lock(
                 steps_taken.append(diary().count("step"))
         return batches(feed, *arguments)
 
-    monkeypatch.setattr(BatchSource, "batches", stalling)
+    monkeypatch.setattr(BatchSource, "sample_block", stalling)
     small_run(
         *ROBOT, f"env.single_instance={single}", f"collectors.count={count}",
         "collectors.max_lead=1", "env.kwargs.delay=0.01",

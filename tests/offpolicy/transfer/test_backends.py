@@ -20,9 +20,7 @@ DRAWS = {
     "n-step": lambda sampler: sampler.draw(8, 2, n_step=3, gamma=0.9),
     "prioritized": lambda sampler: sampler.draw(16, n_step=2, gamma=0.9),
     "sequences": lambda sampler: sampler.draw_sequences(4, 2),
-    "hindsight": lambda sampler: sampler.draw(
-        16, hindsight=0.5, compute_reward=lambda achieved, desired, _: (achieved - desired).sum(1)
-    ),
+    "hindsight": lambda sampler: sampler.draw(16, hindsight=0.5),
 }
 
 
@@ -88,6 +86,7 @@ class Rig:
             obs, np.arange(n), random(n), next_obs, random(n) < 0.2, np.zeros(n),
             critic=random((n, 3)), next_critic=random((n, 3)), env_ids=np.arange(n) % 2,
         )  # fmt: skip
+        self.transfer.prepare()
         draw = self.draw(self.sampler)
         columns = map_leaves(torch.tensor, draw.columns)
         expected = dict(leaves(as_batch(self.ring.layout, gather(self.ring, draw), columns)))

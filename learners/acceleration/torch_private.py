@@ -1,0 +1,138 @@
+"""Every use of torch's private or experimental interfaces, each with a public fallback.
+
+A fused kernel is tried once on import, and used only if it gives what its plain form gives. Tracing
+and compiling ahead of time raise if torch has changed, and the step then stays eager.
+"""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+BETAS = (0.9, 0.999)
+EPSILON = 1e-8
+
+Tensors = list[Tensor]
+
+
+def plain_adam(
+    parameters: Tensors,
+    gradients: Tensors,
+    means: Tensors,
+    squares: Tensors,
+    steps: Tensor,
+    lr: Tensor,
+    store: Callable[[Tensor], Tensor] = lambda factors: factors,
+) -> None:
+    factors = torch.stack([lr / (1 - BETAS[0] ** steps), (1 - BETAS[1] ** steps).rsqrt()])
+    step_size, correction = store(factors)
+    for parameter, gradient, mean, square in zip(
+        parameters, gradients, means, squares, strict=True
+    ):
+        mean.copy_(BETAS[0] * mean + (1 - BETAS[0]) * gradient)
+        square.copy_(BETAS[1] * square + (1 - BETAS[1]) * gradient * gradient)
+        parameter.sub_(step_size * mean / (square.sqrt() * correction + EPSILON))
+
+
+def _fused_adam(
+    parameters: Tensors,
+    gradients: Tensors,
+    means: Tensors,
+    squares: Tensors,
+    steps: Tensor,
+    lr: Tensor,
+) -> None:
+    torch._fused_adam_(
+        parameters, gradients, means, squares, [], [steps] * len(gradients), lr=lr,
+        beta1=BETAS[0], beta2=BETAS[1], weight_decay=0.0, eps=EPSILON, amsgrad=False,
+        maximize=False,
+    )  # fmt: skip
+
+
+def plain_lerp(starts: Tensors, ends: Tensors, weights: Tensors) -> None:
+    for start, end, weight in zip(starts, ends, weights, strict=True):
+        start.add_(weight * (end - start))
+
+
+def plain_copy(destinations: Tensors, sources: Tensors) -> None:
+    for destination, source in zip(destinations, sources, strict=True):
+        destination.copy_(source)
+
+
+def _checked(
+    fused: Callable[..., Any], plain: Callable[..., None], lists: int, scalars: int = 0
+) -> Callable[..., Any]:
+    """`fused` if it agrees with `plain`. Both take so many lists of tensors, and then scalars."""
+
+    def result(kernel: Callable[..., Any]) -> Tensor:
+        values = torch.arange(1, 1 + lists + scalars, dtype=torch.float32, device="cpu") / 2
+        tensors = [value.clone() for value in values]
+        kernel(*([tensor] for tensor in tensors[:lists]), *tensors[lists:])
+        return torch.stack(tensors)
+
+    with contextlib.suppress(AttributeError, RuntimeError, TypeError):
+        if result(fused).allclose(result(plain), atol=1e-4):
+            return fused
+    return plain
+
+
+adam_step = _checked(_fused_adam, plain_adam, lists=4, scalars=2)
+lerp_all = _checked(lambda *lists: torch._foreach_lerp_(*lists), plain_lerp, lists=3)
+copy_all = _checked(lambda *lists: torch._foreach_copy_(*lists), plain_copy, lists=2)
+
+
+def cpu_has_bf16() -> bool:
+    """Every CPU with AMX has these instructions too."""
+    with contextlib.suppress(AttributeError):
+        return torch.cpu._is_avx512_bf16_supported()
+    with contextlib.suppress(OSError):
+        return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    return False
+
+
+def trace_graph(function: Callable[..., Tensors], inputs: Sequence[Tensor]) -> torch.fx.GraphModule:
+    """Run the function, and record it with fused kernels spelt out, for the compiler to merge."""
+    from torch._inductor.inductor_prims import force_stride_order  # both are slow to import
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def adam(*lists: Tensors, lr: Tensor, **_constants: Any) -> None:
+        parameters, gradients, means, squares, _maxima, steps = lists
+
+        def store(factors: Tensor) -> Tensor:
+            """Left to itself, the compiler repeats both powers for every eighth weight."""
+            return force_stride_order(factors, [1])
+
+        plain_adam(parameters, gradients, means, squares, steps[0], lr, store)
+
+    spelt_out: dict[Any, Any] = {}
+    if adam_step is not plain_adam:
+        spelt_out[torch.ops.aten._fused_adam_.tensor_lr] = adam
+    if lerp_all is not plain_lerp:
+        spelt_out[torch.ops.aten._foreach_lerp_.List] = plain_lerp
+    graph = make_fx(function, decomposition_table=spelt_out)(*inputs)
+    for node in graph.graph.nodes:
+        node.meta.clear()  # the compiler rejects the example values that a real trace leaves
+    return graph
+
+
+def compile_library(
+    graph: torch.fx.GraphModule, inputs: Sequence[Tensor], threaded: bool, library: Path
+) -> None:
+    from torch._inductor import aot_compile
+
+    options = {
+        # The thread count is left open, because the learner's share of the cores can change.
+        "cpp.dynamic_threads": threaded,
+        "cpp.threads": 2 if threaded else 1,
+        "compile_threads": 1,
+        "aot_inductor.output_path": str(library),
+    }
+    with torch.no_grad():
+        aot_compile(graph, tuple(inputs), options=options)
+
+
+def load_library(library: Path) -> Callable[[Tensors], Tensors]:
+    return torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1).run

@@ -1,0 +1,30 @@
+"""The twin critics."""
+
+from torch import Tensor
+
+from learners.interface import Spaces
+from learners.networks.inputs import Features, Inputs
+from learners.networks.network import Network
+from learners.networks.trunks import critic_trunk
+from learners.settings import Settings
+
+
+class TwinCritic(Network):
+    """Q [2, batch] of the given actions, or [2, batch, actions] of every discrete action.
+
+    A categorical critic gives logits [2, batch, atoms]. With `member`, only that twin is computed,
+    and the first dimension is left out.
+    """
+
+    def __init__(self, inputs: Inputs, spaces: Spaces, settings: Settings) -> None:
+        outputs = spaces.action_dim if spaces.discrete else settings.atoms or 1
+        action_inputs = 0 if spaces.discrete else spaces.action_dim
+        super().__init__(
+            inputs, lambda width: critic_trunk(width, outputs, settings), action_inputs
+        )
+
+    def forward(
+        self, features: Features, actions: Tensor | None = None, member: int | None = None
+    ) -> Tensor:
+        q = super().forward(features, actions, member)
+        return q if actions is None else q.squeeze(-1)

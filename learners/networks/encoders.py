@@ -1,0 +1,28 @@
+"""From an image to a vector of features."""
+
+import math
+
+from torch import nn
+
+from learners.interface import Part
+
+IMAGE_FEATURES = 50  # as in DrQ (Kostrikov et al. 2020)
+IMAGE_CHANNELS = 32
+
+
+class HalvingConv(nn.Conv2d):
+    def __init__(self, channels: int, height: int, width: int) -> None:
+        super().__init__(channels, IMAGE_CHANNELS, 3, stride=2, padding=1)
+        self.output_size = ((height + 1) // 2, (width + 1) // 2)
+
+
+def image_encoder(part: Part) -> nn.Sequential:
+    """Strided convolutions down to at most 8x8, then a bounded summary."""
+    height, width = part.shape[-3:-1] if part.channels_last else part.shape[-2:]
+    channels = math.prod(part.shape) // (height * width)
+    layers: list[nn.Module] = []
+    while not layers or max(height, width) > 8:
+        layers += [convolution := HalvingConv(channels, height, width), nn.ReLU()]
+        channels, (height, width) = IMAGE_CHANNELS, convolution.output_size
+    summary = nn.Linear(channels * height * width, IMAGE_FEATURES)
+    return nn.Sequential(*layers, nn.Flatten(), summary, nn.LayerNorm(IMAGE_FEATURES), nn.Tanh())

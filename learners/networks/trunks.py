@@ -1,0 +1,91 @@
+"""Trunks: from one vector of features to a network's outputs. Nothing else knows their layers."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from learners.networks.numpy_trunks import NumpyMLP
+from learners.settings import Activation, Settings
+
+ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
+
+
+class Trunk(nn.Module):
+    """A critic's trunk holds both twins, and puts them first in its output."""
+
+    def forward(self, x: Tensor, member: int | None = None) -> Tensor:
+        """With `member`, only that twin is computed."""
+        raise NotImplementedError
+
+    def numpy_form(self) -> NumpyMLP | None:
+        """The same function without torch, if there is one. Otherwise collectors act in torch."""
+        return None
+
+
+def actor_trunk(inputs: int, outputs: int, settings: Settings) -> Trunk:
+    return MLP([inputs, *(settings.actor_hidden or settings.hidden), outputs], settings.bf16)
+
+
+def critic_trunk(inputs: int, outputs: int, settings: Settings) -> Trunk:
+    sizes = [inputs, *settings.hidden, outputs]
+    return MLP(sizes, settings.bf16, (2,), settings.critic_activation, settings.layer_norm)
+
+
+class Dense(nn.Module):
+    """An affine layer, or with `members` several of them as one batched product."""
+
+    def __init__(self, inputs: int, outputs: int, members: tuple[int, ...], bf16: bool) -> None:
+        super().__init__()
+        bound = 1 / math.sqrt(inputs)  # what nn.Linear, and so the papers' PyTorch code, uses
+        self.weight = nn.Parameter(torch.empty(*members, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(*members, 1, outputs).uniform_(-bound, bound))
+        self.bf16 = bf16
+
+    def forward(self, x: Tensor, member: int | None = None) -> Tensor:
+        weight: Tensor = self.weight if member is None else self.weight[member]
+        bias: Tensor = self.bias if member is None else self.bias[member]
+        dtype = torch.bfloat16 if self.bf16 else torch.float32
+        x, weight, bias = x.to(dtype), weight.to(dtype), bias.to(dtype)
+        if weight.shape[-1] == 1:
+            # BLAS is slow on a single column, and a sum fuses with the activation before it.
+            return (x * weight.mT).sum(-1, keepdim=True) + bias
+        if weight.ndim > x.ndim:
+            x = x.expand(weight.shape[0], -1, -1)
+        return x @ weight + bias
+
+
+class MLP(Trunk):
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        bf16: bool,
+        members: tuple[int, ...] = (),
+        activation: Activation = "relu",
+        layer_norm: bool = False,
+    ) -> None:
+        super().__init__()
+        self.activation = ACTIVATIONS[activation]()
+        self.layer_norm = layer_norm
+        # bf16 has 8 significant bits: too few for raw observations and for Q-values. The products
+        # between hidden layers are nearly all of the arithmetic anyway.
+        inner = range(1, len(sizes) - 2)
+        self.layers = nn.ModuleList(
+            Dense(inputs, outputs, members, bf16 and index in inner)
+            for index, (inputs, outputs) in enumerate(pairwise(sizes))
+        )
+
+    def forward(self, x: Tensor, member: int | None = None) -> Tensor:
+        *hidden, last = self.layers
+        for layer in hidden:
+            x = layer(x, member)
+            if self.layer_norm:  # with no gain and no bias of its own
+                x = nn.functional.layer_norm(x.float(), x.shape[-1:])
+            x = self.activation(x)
+        return last(x, member)
+
+    def numpy_form(self) -> NumpyMLP | None:
+        plain = isinstance(self.activation, nn.ReLU) and not self.layer_norm
+        return NumpyMLP() if plain else None
