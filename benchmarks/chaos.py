@@ -20,7 +20,8 @@ import psutil
 
 from benchmarks.harness import number, publish, table
 from offpolicy import ReplayBuffer
-from offpolicy.storage import format as stored
+from offpolicy.storage.format import read_stored
+from offpolicy.storage.run_folder import REPLAY, STATE, checkpoint_folders
 
 FAULTS, STEPS, WARM_UP = 10, 16_000, 1000
 SETTINGS = ["pendulum", "resume=true", "run_dir=run", "checkpoint.every=500", "log.every=100"]
@@ -74,10 +75,10 @@ def strike(folder, seed, chance):
 
 
 def check_checkpoints(run_dir):
-    folders = stored.checkpoint_folders(run_dir)
+    folders = checkpoint_folders(run_dir)
     for folder in folders:
-        steps = stored.read(folder / stored.STATE)["run"]["env_steps"]
-        assert len(ReplayBuffer.load(folder / stored.REPLAY, read_only=True)) == steps
+        steps = read_stored(folder / STATE)["run"]["env_steps"]
+        assert len(ReplayBuffer.load(folder / REPLAY, read_only=True)) == steps
     return len(folders)
 
 

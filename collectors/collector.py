@@ -86,12 +86,13 @@ class Collector:
             device=None,
             critic_dim=stored_structure(envs.spaces.critic),
         )
-        self._version = self._weights_step = 0
+        self._weights_step = 0
         self._unstored: list[dict[str, Any]] = []
         self.restart()
 
     def restart(self) -> None:
-        """Begin new episodes, as after an evaluation that borrowed the envs."""
+        """Begin new episodes, as after an evaluation that borrowed the envs and the policy."""
+        self._version = 0
         # Drawn, because vector envs count up from their seed and neighbours would overlap.
         self.envs.restart(int(self._exploration.generator.integers(2**31 - self.envs.count)))
 
@@ -103,7 +104,7 @@ class Collector:
         """Take and store one chunk. False if the pacer allows no step."""
         claim = self._pacer.claim(self.envs.count, self._options.rollout_len, not self.may_wait)
         if claim.vector_steps:
-            self.refresh_weights()
+            self._refresh_weights()
             self._unstored.append(self._roll(claim, cut_short))
             if not claim.random:
                 lag = max(claim.first_step - self._weights_step, 0)
@@ -111,7 +112,7 @@ class Collector:
         self.flush(wait=self.may_wait or not claim.vector_steps)
         return claim.vector_steps > 0
 
-    def refresh_weights(self) -> None:
+    def _refresh_weights(self) -> None:
         if news := self._weights.newer_than(self._version):
             self._version, self._weights_step, weights = news
             self.policy.load(weights)

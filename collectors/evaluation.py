@@ -1,6 +1,8 @@
 """Runs a policy without exploration."""
 
-from collections.abc import Callable
+import math
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,25 +18,40 @@ class EvaluationPlan:
     seed: int
 
 
-def evaluate(
-    envs: Envs, policy: ActingPolicy, plan: EvaluationPlan, should_stop: Callable[[], bool]
-) -> list[Episode]:
-    """Play in rounds of one episode an env, so that short episodes are not counted more often.
+class EvaluationRun:
+    """Plays in rounds of one episode an env, so that short episodes are not counted more often.
 
-    Returns nothing if it gave up.
+    It is advanced a little at a time, so that its caller can attend to other things in between.
     """
-    played: list[Episode] = []
-    while len(played) < plan.episodes:
-        envs.restart(plan.seed + len(played))
-        wanted = np.arange(min(envs.count, plan.episodes - len(played)))
-        ended: dict[int, Episode] = {}
-        for _ in range(plan.max_steps):
-            if should_stop():
-                return []
-            if episodes := envs.step(policy(envs.observe()["obs"])).episodes:
-                ended = episodes | ended
-                if ended.keys() >= set(wanted):
-                    break
-        ended = envs.episodes_so_far(wanted) | ended
-        played += [ended[index] for index in wanted.tolist()]
-    return played
+
+    def __init__(self, envs: Envs, policy: ActingPolicy, plan: EvaluationPlan) -> None:
+        self._played: list[Episode] = []
+        self._steps = self._play(envs, policy, plan)
+
+    def advance(self, seconds: float) -> list[Episode] | None:
+        """Take at least one step. Returns the episodes once all are played."""
+        deadline = time.monotonic() + seconds
+        for _ in self._steps:
+            if time.monotonic() >= deadline:
+                return None
+        return self._played
+
+    def _play(self, envs: Envs, policy: ActingPolicy, plan: EvaluationPlan) -> Iterator[None]:
+        played = self._played
+        while len(played) < plan.episodes:
+            envs.restart(plan.seed + len(played))
+            wanted = np.arange(min(envs.count, plan.episodes - len(played)))
+            ended: dict[int, Episode] = {}
+            for _ in range(plan.max_steps):
+                if episodes := envs.step(policy(envs.observe()["obs"])).episodes:
+                    ended = episodes | ended
+                    if ended.keys() >= set(wanted):
+                        break
+                yield
+            ended = envs.episodes_so_far(wanted) | ended
+            played += [ended[index] for index in wanted.tolist()]
+            yield
+
+
+def evaluate(envs: Envs, policy: ActingPolicy, plan: EvaluationPlan) -> list[Episode]:
+    return EvaluationRun(envs, policy, plan).advance(math.inf) or []

@@ -92,7 +92,7 @@ class Learner(Protocol):
     def update_block(self, batches: Batch, should_stop: Callable[[], bool]) -> Metrics:
         """Make an update for each of the stacked batches.
 
-        Once it has made one, it may stop early. Each metric is stacked over the updates that gave it.
+        After the first, it may stop early. Each metric is stacked over the updates that gave it.
         """
 
     def observe(self, rows: Batch) -> None:

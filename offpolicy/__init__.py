@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from offpolicy.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from collectors.rollout import RolloutBuffer
     from collectors.shmem.vector_env import ShmemVectorEnv
@@ -12,8 +14,6 @@ if TYPE_CHECKING:
     from offpolicy.replay.buffer import ReplayBuffer
     from offpolicy.replay.rollout_ring import RolloutRingBuffer
     from offpolicy.training.api import train
-
-__version__ = "0.1.0"
 
 __all__ = [
     "ConfigError",

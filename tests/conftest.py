@@ -1,6 +1,7 @@
 import os
 import signal
 
+import psutil
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -45,3 +46,13 @@ def each_kind_of_memory(request, monkeypatch, tmp_path):
         monkeypatch.setattr("offpolicy.shared.segment.HAS_MEMFD", False)
         monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
         monkeypatch.delattr("os.posix_fallocate", raising=False)
+
+
+@pytest.fixture
+def nothing_stays_behind():
+    def state():
+        return psutil.Process().children(recursive=True), signal.getsignal(signal.SIGINT)
+
+    before = state()
+    yield
+    assert state() == before

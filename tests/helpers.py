@@ -15,7 +15,8 @@ import pytest
 import torch
 
 from offpolicy import ReplayBuffer, train
-from offpolicy.storage import format as stored
+from offpolicy.storage.checkpoints import find_stored
+from offpolicy.storage.run_folder import checkpoint_folders
 
 ROOT = Path(__file__).parent.parent
 SPAWN = multiprocessing.get_context("spawn")
@@ -47,11 +48,11 @@ def small_words(*overrides):
 
 
 def checkpoint(run_dir="run"):
-    return stored.find(Path(run_dir))
+    return find_stored(Path(run_dir))
 
 
 def stored_replay(run_dir="run"):
-    return ReplayBuffer.load(stored.checkpoint_folders(Path(run_dir))[0] / "replay.npz")
+    return ReplayBuffer.load(checkpoint_folders(Path(run_dir))[0] / "replay.npz")
 
 
 def records(run_dir="run"):

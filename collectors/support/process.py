@@ -47,6 +47,21 @@ def pickled(factory: object) -> bytes:
         ) from error
 
 
+class WithSearchPath:
+    """Pickles as `content`, and brings along the folders in which its modules are found here."""
+
+    def __init__(self, content: object) -> None:
+        self._pickled = pickled(content)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load_with, ([os.path.abspath(folder) for folder in sys.path], self._pickled)
+
+
+def _load_with(search_path: list[str], content: bytes) -> Any:
+    sys.path += [folder for folder in search_path if folder not in sys.path]
+    return pickle.loads(content)
+
+
 class Child:
     """Runs `target(connection, *args)`."""
 

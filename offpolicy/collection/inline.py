@@ -3,49 +3,51 @@
 from collections.abc import Callable
 
 from collectors.envs.adapter import Episode
-from collectors.evaluation import EvaluationPlan
 from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.failures import attribute_errors_to
-from offpolicy.collection.interface import NewsHandler
+from offpolicy.collection.interface import CollectorSetup, EnvInfo, Evaluate, ReportHandler, Start
 from offpolicy.collection.seeds import COLLECTOR_SEED, seed_for
-from offpolicy.collection.worker import CollectorSetup, EnvInfo, Worker
+from offpolicy.collection.worker import CollectorWorker
 
 
 class InlineCollection:
     """Collects whenever the learner would wait."""
 
-    def __init__(self, job: EnvSetup, seed: int, should_stop: Callable[[], bool]) -> None:
+    def __init__(self, env_setup: EnvSetup, seed: int, should_stop: Callable[[], bool]) -> None:
         self._seed, self._should_stop = seed, should_stop
         self._closed = False
         with attribute_errors_to("collector 0"):
-            self._envs = job.build()
+            self._envs = env_setup.build()
 
     def describe(self) -> EnvInfo:
         return EnvInfo(self._envs.spaces, self._envs.count)
 
-    def start(self, assignment: CollectorSetup, on_news: NewsHandler) -> None:
-        seed = seed_for(self._seed, COLLECTOR_SEED, 0, assignment.pacer.env_steps)
-        self._worker = Worker(self._envs, assignment, 0, seed)
-        self._on_news = on_news
+    def start(self, setup: CollectorSetup, on_report: ReportHandler) -> None:
+        seed = seed_for(self._seed, COLLECTOR_SEED, 0, setup.pacer.env_steps)
+        self._worker = CollectorWorker(self._envs, Start(setup, 0, seed))
+        self._on_report = on_report
 
     def wait(self) -> None:
-        collector = self._worker.collector
+        worker = self._worker
         with attribute_errors_to("collector 0"):
-            while collector.collect(self._should_stop) and not (
-                collector.may_wait or self._should_stop()
+            while worker.collect(self._should_stop) and not (
+                worker.may_wait or self._should_stop()
             ):
                 pass
-        self._on_news(0, self._worker.take_news())
+        self._on_report(0, worker.take_report())
 
     def poll(self) -> None:
-        """`wait` has passed on all news."""
+        """`wait` has passed on all reports."""
 
     def wake(self) -> None:
         """Nothing sleeps."""
 
-    def evaluate(self, plan: EvaluationPlan) -> list[Episode]:
+    def submit_evaluation(self, request: Evaluate) -> None:
+        self._worker.begin_evaluation(request)
+
+    def poll_evaluation(self) -> list[Episode] | None:
         with attribute_errors_to("evaluation"):
-            return self._worker.evaluate(plan, self._should_stop)
+            return self._worker.advance_evaluation()
 
     def close(self, patient: bool = True) -> None:
         if not self._closed:

@@ -1,27 +1,80 @@
-"""What the run asks of its collectors, wherever they run."""
+"""What a run asks of its collectors, wherever they run, and the messages between the two."""
 
-import time
 from collections.abc import Callable
-from typing import Protocol
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeAlias
 
+import numpy as np
+
+from collectors.collector import ActingPolicy, CollectorOptions, Report
 from collectors.envs.adapter import Episode
+from collectors.envs.spaces import Spaces
 from collectors.evaluation import EvaluationPlan
-from offpolicy.collection.worker import CollectorReport, CollectorSetup, EnvInfo
+from offpolicy.collection.failures import CollectorFailure
+from offpolicy.collection.pacer import Pacer
+from offpolicy.replay.buffer import ReplayBuffer
+from offpolicy.shared.fence import Fence
+from offpolicy.shared.weights import WeightsBoard
+from offpolicy.tracing import Slice
 
-NewsHandler = Callable[[int, CollectorReport], None]
 
-WATCH_SECONDS = 0.5
-WAIT_SECONDS = 0.1
+@dataclass(frozen=True)
+class CollectorSetup:
+    """All that a collector needs of the run. Each part pickles to a handle or a small copy."""
+
+    buffer: ReplayBuffer
+    fence: Fence
+    pacer: Pacer
+    board: WeightsBoard
+    policy: ActingPolicy
+    options: CollectorOptions
+    trace: bool
+
+
+class Start(NamedTuple):
+    setup: CollectorSetup
+    number: int
+    seed: int
+
+
+class Wake(NamedTuple):
+    """Look at the pacer again."""
+
+
+class Evaluate(NamedTuple):
+    weights: np.ndarray
+    plan: EvaluationPlan
+
+
+class EnvInfo(NamedTuple):
+    """A collector's first message, once its envs are built."""
+
+    spaces: Spaces
+    num_envs: int
+
+
+class CollectorReport(NamedTuple):
+    report: Report
+    slices: list[Slice]
+
+
+class EvaluationResult(NamedTuple):
+    episodes: list[Episode]
+
+
+ToCollector: TypeAlias = Start | Wake | Evaluate
+FromCollector: TypeAlias = EnvInfo | CollectorReport | EvaluationResult | CollectorFailure
+ReportHandler: TypeAlias = Callable[[int, CollectorReport], None]
 
 
 class Collection(Protocol):
     def describe(self) -> EnvInfo | None:
         """The envs' spaces, or None if the run was stopped before they were built."""
 
-    def start(self, assignment: CollectorSetup, on_news: NewsHandler) -> None: ...
+    def start(self, setup: CollectorSetup, on_report: ReportHandler) -> None: ...
 
     def poll(self) -> None:
-        """Pass on news, and deal with a collector that has failed."""
+        """Pass on reports, and deal with a collector that has failed."""
 
     def wait(self) -> None:
         """Return when there may be new rows, or after a short time."""
@@ -29,21 +82,10 @@ class Collection(Protocol):
     def wake(self) -> None:
         """The pacer allows more steps."""
 
-    def evaluate(self, plan: EvaluationPlan) -> list[Episode]:
+    def submit_evaluation(self, request: Evaluate) -> None:
         """Play on the first collector's own env, once it is between episodes."""
 
+    def poll_evaluation(self) -> list[Episode] | None:
+        """The episodes, or None after a short time."""
+
     def close(self, patient: bool = True) -> None: ...
-
-
-class Watch:
-    """Says whether to give up a long piece of work, and looks after the collectors meanwhile."""
-
-    def __init__(self, collection: Collection, should_stop: Callable[[], bool]) -> None:
-        self._collection, self._should_stop = collection, should_stop
-        self._next_look = 0.0
-
-    def __call__(self) -> bool:
-        if time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + WATCH_SECONDS
-            self._collection.poll()
-        return self._should_stop()

@@ -6,13 +6,19 @@ earns the next update. A collector claims steps before it takes them, so several
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
 from collectors.collector import Claim
+from offpolicy.config.schema import Config
 from offpolicy.replay.ring import Ring
 from offpolicy.shared.segment import Segment
+
+MIN_LEAD = 64  # steps; two blocks of updates, so that neither side waits for the other
+MAX_CHUNK_STEPS = 64
+CHUNK_BYTES = 1 << 24
 
 # Written by the learner.
 LIMIT, STOP = range(2)
@@ -46,17 +52,69 @@ class Schedule:
         return min(self.steps_covered(updates) + max(lead, 1), total_steps)
 
 
+def schedule_for(
+    config: Config, rows_held: int, env_steps: int, updates: int, before: Schedule | None
+) -> Schedule:
+    """Rows that only bring the replay up to `learning_starts` earn no updates."""
+    ratio = config.train.updates_per_step
+    missing = max(config.train.learning_starts - rows_held, 0)
+    if before is None or missing or not rows_held or before.anchor_steps > env_steps:
+        return Schedule(ratio, env_steps + missing, updates)
+    if before.ratio == ratio:
+        return before
+    return Schedule(ratio, env_steps, before.updates_due(env_steps))
+
+
+def lead_for(config: Config, num_envs: int) -> int | None:
+    if config.collectors.max_lead == "auto":
+        return max(MIN_LEAD, 4 * num_envs * max(config.collectors.count, 1))
+    return config.collectors.max_lead
+
+
+def chunk_length(config: Config, num_envs: int, row_bytes: int) -> int:
+    lead = lead_for(config, num_envs)
+    steps = min(config.replay.capacity, CHUNK_BYTES // row_bytes)
+    if lead is not None:  # half of a collector's share, so that it works while the learner does
+        steps = min(steps, lead // (2 * max(config.collectors.count, 1)))
+    return min(max(steps // num_envs, 1), MAX_CHUNK_STEPS)
+
+
 class Pacer:
     """Pickles to a handle. `env_steps` is read off the ring, so the two cannot differ."""
 
-    def __init__(
-        self, ring: Ring, collectors: int, env_steps: int, random_until: int, total_steps: int
-    ) -> None:
-        self.ring = ring
-        self._segment = Segment.create(8 * (2 + 3 * collectors))
-        self._other_rows = ring.committed - env_steps
-        self._random_until = random_until
-        self.total_steps = total_steps
+    def __init__(self, ring: Ring, config: Config, num_envs: int, updates: int) -> None:
+        """`updates` is how many the learner has made so far."""
+        self._ring, self._config, self._first_updates = ring, config, updates
+        self._segment = Segment.create(8 * (2 + 3 * max(config.collectors.count, 1)))
+        self._lead = lead_for(config, num_envs)
+        self.total_steps = config.train.total_steps
+        self._begin_at(0, None)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"env_steps": self.env_steps, "schedule": asdict(self._schedule)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._begin_at(state["env_steps"], Schedule(**state["schedule"]))
+
+    def _begin_at(self, env_steps: int, before: Schedule | None) -> None:
+        config, updates = self._config, self._first_updates
+        self._other_rows = self._ring.committed - env_steps
+        self._schedule = schedule_for(config, len(self._ring), env_steps, updates, before)
+        self._random_until = 0 if updates or config.init_from else self._schedule.anchor_steps
+
+    @property
+    def ends_in_warm_up(self) -> bool:
+        return self._schedule.anchor_steps >= self.total_steps > self.env_steps
+
+    def updates_due(self, env_steps: int) -> int:
+        return self._schedule.updates_due(env_steps)
+
+    def steps_covered(self, updates: int) -> int:
+        return self._schedule.steps_covered(updates)
+
+    def achieved_ratio(self, updates: int) -> float | None:
+        earning = self.env_steps - self._schedule.anchor_steps
+        return max(updates - self._schedule.anchor_updates, 0) / earning if earning > 0 else None
 
     @property
     def _values(self) -> memoryview:
@@ -67,7 +125,7 @@ class Pacer:
 
     @property
     def env_steps(self) -> int:
-        return self.ring.committed - self._other_rows
+        return self._ring.committed - self._other_rows
 
     @property
     def stopped(self) -> bool:
@@ -78,8 +136,9 @@ class Pacer:
         # Claims are read second: none is granted once the total is reached.
         return self.env_steps >= self.total_steps and not any(self._values[2 + CLAIMED :: 3])
 
-    def allow(self, limit: int) -> bool:
-        """True if that is more than before."""
+    def allow(self, updates: int) -> bool:
+        """Let collectors on as far as so many updates permit. True if they may now go further."""
+        limit = self._schedule.step_limit(updates, self._lead, self.total_steps)
         raised = limit > self._values[LIMIT]
         self._values[LIMIT] = limit
         return raised

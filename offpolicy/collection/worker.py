@@ -4,124 +4,114 @@ import contextlib
 import select
 import sys
 import time
-import traceback
-from collections.abc import Callable
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import Any
 
-from collectors.collector import ActingPolicy, Claim, Collector, CollectorOptions, Report
+from collectors.collector import Claim, Collector, Report
 from collectors.envs.adapter import Envs, Episode
-from collectors.envs.spaces import Spaces
-from collectors.errors import NotFiniteError, UnusableEnvError
-from collectors.evaluation import EvaluationPlan, evaluate
+from collectors.evaluation import EvaluationRun
 from collectors.support.process import Terminated, protect_closing
 from offpolicy.collection.env_setup import EnvSetup
+from offpolicy.collection.failures import CollectorFailure
+from offpolicy.collection.interface import (
+    CollectorReport,
+    CollectorSetup,
+    EnvInfo,
+    Evaluate,
+    EvaluationResult,
+    Start,
+)
 from offpolicy.collection.pacer import Pacer
-from offpolicy.replay.buffer import ReplayBuffer
-from offpolicy.shared.weights import WeightsBoard
-from offpolicy.tracing import Slice, Tracer
+from offpolicy.replay.buffer import ring_of
+from offpolicy.tracing import Tracer
 
 CHUNK_SECONDS = 0.05  # a slow env's rows reach the learner at least this often
 WAIT_SECONDS = 0.25
+FENCE_SECONDS = 0.002
 
 
-@dataclass(frozen=True)
-class CollectorSetup:
-    buffer: ReplayBuffer
-    pacer: Pacer
-    board: WeightsBoard
-    policy: ActingPolicy
-    options: CollectorOptions
-    trace: bool
+class RunTies:
+    """One collector's pacer and sink. It shows the supervisor that the collector is alive."""
 
+    def __init__(self, setup: CollectorSetup, number: int) -> None:
+        self._buffer, self._fence, self._pacer = setup.buffer, setup.fence, setup.pacer
+        self._ring, self._number = ring_of(setup.buffer), number
 
-class EnvInfo(NamedTuple):
-    spaces: Spaces
-    num_envs: int
-
-
-class CollectorReport(NamedTuple):
-    report: Report
-    slices: list[Slice]
-
-
-class CollectorFailure(NamedTuple):
-    kind: type[BaseException]  # UnusableEnvError, NotFiniteError, Terminated or Exception
-    text: str
-
-    @staticmethod
-    def of(error: BaseException) -> "CollectorFailure":
-        for kind in (UnusableEnvError, NotFiniteError):
-            if isinstance(error, kind):
-                return CollectorFailure(kind, str(error))
-        text = "".join(traceback.format_exception(error)).rstrip()
-        return CollectorFailure(Terminated if isinstance(error, Terminated) else Exception, text)
-
-
-class Worker:
-    """Serves its collector as sink and pacer, and shows the learner that it is alive."""
-
-    def __init__(self, envs: Envs, assignment: CollectorSetup, number: int, seed: int) -> None:
-        self._assignment, self._pacer, self._number = assignment, assignment.pacer, number
-        self.tracer = Tracer(f"collector {number}")
-        self.collector = Collector(
-            envs, assignment.policy, assignment.board, self, self, assignment.options, seed
-        )
-        if assignment.trace:
-            self.tracer.wrap(envs, "step", "env/step")
-            self.tracer.wrap(self.collector, "act", "policy")
-            self.tracer.wrap(assignment.buffer, "add", "replay/add")
-            self.tracer.wrap(self, "wait", "waiting")
+    def beat(self, idle: bool = False) -> None:
+        self._pacer.beat(self._number, idle)
 
     def claim(self, num_envs: int, max_steps: int, ignore_limit: bool) -> Claim:
-        self._pacer.beat(self._number, idle=True)
+        self.beat(idle=True)
         claim = self._pacer.claim(self._number, num_envs, max_steps, ignore_limit)
-        self._pacer.beat(self._number)
+        self.beat()
         return claim
 
     def release(self) -> None:
         self._pacer.release(self._number)
 
     def add(self, rows: dict[str, Any], wait: bool) -> bool:
-        self._pacer.beat(self._number, idle=True)
-        with self._pacer.ring.lock.held(wait) as held:
-            if held:
-                self._assignment.buffer.add(**rows)
-        return held
+        self.beat(idle=True)
+        ring, count = self._ring, len(rows["rewards"])
+        while True:
+            with ring.lock.held(wait) as held:
+                if held and not self._fence.blocks(ring.committed + count - ring.capacity):
+                    self._buffer.add(**rows)
+                    return True
+            if not wait:
+                return False
+            time.sleep(FENCE_SECONDS)  # without the lock, which the checkpoint needs
+
+
+class CollectorWorker:
+    def __init__(self, envs: Envs, start: Start) -> None:
+        setup = start.setup
+        self._envs, self._policy = envs, setup.policy
+        self._ties = ties = RunTies(setup, start.number)
+        self._collector = Collector(
+            envs, setup.policy, setup.board, ties, ties, setup.options, start.seed
+        )
+        self.collect, self.flush = self._collector.collect, self._collector.flush
+        self._tracer = Tracer(f"collector {start.number}")
+        if setup.trace:
+            self._tracer.wrap(envs, "step", "env/step")
+            self._tracer.wrap(self._collector, "act", "policy")
+            self._tracer.wrap(setup.buffer, "add", "replay/add")
+            self._tracer.wrap(self, "wait", "waiting")
+
+    @property
+    def may_wait(self) -> bool:
+        return self._collector.may_wait
 
     def wait(self, connection: Connection) -> None:
-        self._pacer.beat(self._number, idle=True)
+        self._ties.beat(idle=True)
         start = time.monotonic()
         connection.poll(WAIT_SECONDS)
-        self.collector.report.waited += time.monotonic() - start
+        self._collector.report.waited += time.monotonic() - start
 
-    def take_news(self) -> CollectorReport:
-        report, self.collector.report = self.collector.report, Report()
-        return CollectorReport(report, self.tracer.take())
+    def take_report(self) -> CollectorReport:
+        report, self._collector.report = self._collector.report, Report()
+        return CollectorReport(report, self._tracer.take())
 
-    def evaluate(self, plan: EvaluationPlan, should_stop: Callable[[], bool]) -> list[Episode]:
-        """Play on the collector's own env, which must be between episodes."""
+    def begin_evaluation(self, request: Evaluate) -> None:
+        """On the collector's own env, which must be between episodes."""
+        self._policy.load(request.weights)
+        self._evaluation = EvaluationRun(self._envs, self._policy, request.plan)
 
-        def check_in() -> bool:
-            self._pacer.beat(self._number)
-            return should_stop()
-
-        self.collector.refresh_weights()
-        episodes = evaluate(self.collector.envs, self.collector.policy, plan, check_in)
-        self.collector.restart()
+    def advance_evaluation(self) -> list[Episode] | None:
+        self._ties.beat()
+        if (episodes := self._evaluation.advance(CHUNK_SECONDS)) is not None:
+            self._collector.restart()
         return episodes
 
 
-def serve(connection: Connection, job: EnvSetup) -> None:
+def serve(connection: Connection, env_setup: EnvSetup) -> None:
     """Build the envs, report their spaces, and collect until told to stop."""
     envs = None
     try:
-        envs = job.build()
+        envs = env_setup.build()
         connection.send(EnvInfo(envs.spaces, envs.count))
-        if (orders := connection.recv()) is not None:
-            assignment, number, seed = orders
-            _collect(connection, Worker(envs, assignment, number, seed), assignment.pacer)
+        if isinstance(start := connection.recv(), Start):
+            _collect(connection, CollectorWorker(envs, start), start.setup.pacer)
     except (Exception, Terminated) as error:
         protect_closing()
         with contextlib.suppress(OSError):
@@ -133,9 +123,8 @@ def serve(connection: Connection, job: EnvSetup) -> None:
             envs.close()
 
 
-def _collect(connection: Connection, worker: Worker, pacer: Pacer) -> None:
-    collector = worker.collector
-    plan: EvaluationPlan | None = None
+def _collect(connection: Connection, worker: CollectorWorker, pacer: Pacer) -> None:
+    request: Evaluate | None = None
     incoming, outgoing = select.poll(), select.poll()
     incoming.register(connection, select.POLLIN)
     outgoing.register(connection, select.POLLOUT)
@@ -145,14 +134,19 @@ def _collect(connection: Connection, worker: Worker, pacer: Pacer) -> None:
 
     while not pacer.stopped:
         while incoming.poll(0):
-            plan = connection.recv() or plan  # None only wakes us
-        if plan and (collector.may_wait or pacer.collection_over):
-            connection.send(worker.evaluate(plan, lambda: pacer.stopped))
-            plan = None
+            if isinstance(message := connection.recv(), Evaluate):
+                request = message
+        if request and (worker.may_wait or pacer.collection_over):
+            worker.begin_evaluation(request)
+            request = None
+            while not pacer.stopped:
+                if (episodes := worker.advance_evaluation()) is not None:
+                    connection.send(EvaluationResult(episodes))
+                    break
         deadline = time.monotonic() + CHUNK_SECONDS
-        if not collector.collect(chunk_is_due):
+        if not worker.collect(chunk_is_due):
             worker.wait(connection)
-        if outgoing.poll(0):  # if the learner is too busy to read, the news keep
-            connection.send(worker.take_news())
-    collector.flush()
-    connection.send(worker.take_news())
+        if outgoing.poll(0):  # if the learner is too busy to read, the report keeps
+            connection.send(worker.take_report())
+    worker.flush()
+    connection.send(worker.take_report())

@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         if video:
             _film(video, config, policy, replace(plan, episodes=arguments.episodes or 1))
         with attribute_errors_to("evaluation"):
-            values = evaluation_values(evaluate(envs, policy, plan, lambda: False))
+            values = evaluation_values(evaluate(envs, policy, plan))
     result = {
         "mean_return": values["eval/mean_reward"],
         "std_return": values["eval/std_reward"],
@@ -63,9 +63,11 @@ def _film(path: Path, config: Any, policy: Any, plan: Any) -> None:
     from offpolicy.evaluation import video
     from offpolicy.evaluation.render import RenderJob
 
-    job = EnvSetup.of(config).for_evaluation(config)
+    env_setup = EnvSetup.of(config).for_evaluation(config)
     try:
-        video.write(path, RenderJob(job, policy, plan, video.MAX_FPS[path.suffix.lower()]).frames())
+        video.write(
+            path, RenderJob(env_setup, policy, plan, video.MAX_FPS[path.suffix.lower()]).frames()
+        )
     except OSError as error:
         raise TrainingError(f"the video was not written: {error}") from error
     say(f"wrote {path}")

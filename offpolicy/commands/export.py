@@ -25,9 +25,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     from offpolicy.algorithms import policy_of
     from offpolicy.deploy import onnx_file
-    from offpolicy.storage import format as stored
+    from offpolicy.storage.checkpoints import find_stored
 
-    policy, spaces = policy_of(stored.find(run_dir, arguments.best))
+    policy, spaces = policy_of(find_stored(run_dir, arguments.best))
     model = onnx_file.export(policy, spaces, {"env": env.id, "wrappers_left_out": env.wrappers})
     difference = onnx_file.check(model, policy, spaces)
     try:

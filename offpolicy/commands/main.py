@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Sequence
 
-import offpolicy
 from offpolicy.commands import (
     collect,
     config,
@@ -20,7 +19,9 @@ from offpolicy.commands import (
 )
 from offpolicy.console import say
 from offpolicy.errors import ConfigError, TrainingError
+from offpolicy.version import __version__
 
+ABOUT = "SAC and TD3 in PyTorch, around one replay buffer in shared memory."
 COMMANDS = {
     "train": train,
     "resume": resume,
@@ -35,8 +36,8 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("offpolicy", description=offpolicy.__doc__, allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=offpolicy.__version__)
+    parser = argparse.ArgumentParser("offpolicy", description=ABOUT, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, module in COMMANDS.items():
         about = module.__doc__

@@ -14,7 +14,13 @@ from offpolicy.config.values import convert, free_form
 from offpolicy.errors import ConfigError
 
 
-def load(sources: Sequence[Any], *, find_env: bool = False, in_sweep: bool = False) -> Config:
+def load(
+    sources: Sequence[Any],
+    *,
+    find_env: bool = False,
+    find_learner: bool = False,
+    in_sweep: bool = False,
+) -> Config:
     """Later sources win, and overrides win over all others."""
     read = Sources(sources)
     config, problems = Config(), read.problems
@@ -59,7 +65,7 @@ def load(sources: Sequence[Any], *, find_env: bool = False, in_sweep: bool = Fal
     found = list(checks.problems(config))
     if find_env and not any(key == "env.wrappers" for key, _ in found):
         found += checks.env_problems(config)
-    if find_env:
+    if find_env or find_learner:
         found += checks.learner_problems(config)
     problems += [origins.get(key, "") + text for key, text in found if key not in failed]
     if problems:

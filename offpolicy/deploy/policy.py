@@ -13,7 +13,7 @@ from collectors.exploration import draw_noise
 from collectors.support.tree import dotted, leaf_at, to_numpy
 from learners.acting.policy import loaded_copy
 from offpolicy.algorithms import policy_of
-from offpolicy.storage import format as stored
+from offpolicy.storage.checkpoints import find_stored
 
 
 class TrainedPolicy:
@@ -62,7 +62,7 @@ def _array(obs: Any, part: Part) -> np.ndarray:
 
 def stored_actor(path: Path, best: bool) -> tuple[ActingPolicy, Spaces]:
     """The policy as a collector holds it."""
-    module, spaces = policy_of(stored.find(path, best))
+    module, spaces = policy_of(find_stored(path, best))
     return loaded_copy(module), spaces
 
 

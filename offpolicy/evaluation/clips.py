@@ -4,44 +4,38 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 from collectors.collector import ActingPolicy
 from collectors.errors import UnusableEnvError
 from collectors.evaluation import EvaluationPlan
 from offpolicy.collection.env_setup import EnvSetup
+from offpolicy.collection.interface import Evaluate
 from offpolicy.console import warn
 from offpolicy.evaluation.render import RenderJob
 from offpolicy.extras import require_extra
-from offpolicy.shared.weights import WeightsBoard
 
 MAX_FRAMES, MAX_FPS, MAX_SIDE = 200, 20.0, 240
 
 
-def require_filmable(job: EnvSetup, policy: ActingPolicy) -> None:
-    require_extra("video")
-    list(RenderJob(job, policy, EvaluationPlan(episodes=1, max_steps=1, seed=0), MAX_FPS).frames())
-
-
 class Clips:
+    """Making it raises if the env cannot be filmed."""
+
     def __init__(
-        self,
-        job: EnvSetup,
-        policy: ActingPolicy,
-        board: WeightsBoard,
-        should_stop: Callable[[], bool],
+        self, env_setup: EnvSetup, policy: ActingPolicy, should_stop: Callable[[], bool]
     ) -> None:
-        self._job, self._policy, self._board, self._should_stop = job, policy, board, should_stop
+        self._env_setup, self._policy, self._should_stop = env_setup, policy, should_stop
+        require_extra("video")
+        one_frame = EvaluationPlan(episodes=1, max_steps=1, seed=0)
+        list(RenderJob(env_setup, policy, one_frame, MAX_FPS).frames(should_stop))
 
-    def __call__(self, plan: EvaluationPlan) -> bytes:
+    def __call__(self, request: Evaluate) -> bytes:
         """A GIF, or nothing: a lost clip is no reason to lose the run."""
-        from offpolicy.evaluation.video import gif
+        from offpolicy.evaluation.video import gif  # it needs the extra
 
-        news: Any = self._board.newer_than(0)
-        self._policy.load(news[2])
-        film = RenderJob(self._job, self._policy, replace(plan, episodes=1), MAX_FPS)
+        self._policy.load(request.weights)
+        job = RenderJob(self._env_setup, self._policy, replace(request.plan, episodes=1), MAX_FPS)
         try:
-            with closing(film.frames(self._should_stop)) as frames:
+            with closing(job.frames(self._should_stop)) as frames:
                 return gif(islice(frames, MAX_FRAMES), MAX_SIDE)
         except UnusableEnvError as error:
             if not self._should_stop():

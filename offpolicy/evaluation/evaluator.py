@@ -1,23 +1,77 @@
-"""Evaluation on envs of its own, in the learner's process."""
+"""Evaluates snapshots of the policy. A snapshot is submitted, and its result is polled for."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from collectors.collector import ActingPolicy
 from collectors.envs.adapter import Envs, Episode
-from collectors.evaluation import EvaluationPlan, evaluate
+from collectors.envs.spaces import Spaces
+from collectors.evaluation import EvaluationPlan, EvaluationRun
 from offpolicy.collection.failures import attribute_errors_to
-from offpolicy.shared.weights import WeightsBoard
+from offpolicy.collection.interface import Evaluate
+from offpolicy.errors import ConfigError
+
+SLICE_SECONDS = 0.1
+
+
+class PolicySnapshot(NamedTuple):
+    step: int
+    weights: np.ndarray  # as an acting policy loads them
+    content: dict[str, Any]  # what best.pt holds of it
+
+
+class Evaluation(NamedTuple):
+    snapshot: PolicySnapshot
+    episodes: list[Episode]
+    clip: bytes  # a GIF, or empty
+
+
+class Player(Protocol):
+    """Whatever has envs to play on: a `LocalPlayer`, or the run's `Collection`."""
+
+    def submit_evaluation(self, request: Evaluate) -> None: ...
+    def poll_evaluation(self) -> list[Episode] | None: ...
+
+
+class LocalPlayer:
+    """Plays on envs of its own, in this process, while it is polled."""
+
+    def __init__(self, envs: Envs, policy: ActingPolicy) -> None:
+        self._envs, self._policy = envs, policy
+
+    def submit_evaluation(self, request: Evaluate) -> None:
+        self._policy.load(request.weights)
+        self._run = EvaluationRun(self._envs, self._policy, request.plan)
+
+    def poll_evaluation(self) -> list[Episode] | None:
+        with attribute_errors_to("evaluation"):
+            return self._run.advance(SLICE_SECONDS)
 
 
 class Evaluator:
     def __init__(
-        self, envs: Envs, policy: ActingPolicy, board: WeightsBoard, should_stop: Callable[[], bool]
+        self, player: Player, plan: EvaluationPlan, film: Callable[[Evaluate], bytes] | None
     ) -> None:
-        self._envs, self._policy, self._board, self._should_stop = envs, policy, board, should_stop
+        self._player, self._plan, self._film = player, plan, film
 
-    def __call__(self, plan: EvaluationPlan) -> list[Episode]:
-        news: Any = self._board.newer_than(0)
-        self._policy.load(news[2])
-        with attribute_errors_to("evaluation"):
-            return evaluate(self._envs, self._policy, plan, self._should_stop)
+    def submit(self, snapshot: PolicySnapshot) -> None:
+        self._snapshot, self._request = snapshot, Evaluate(snapshot.weights, self._plan)
+        self._player.submit_evaluation(self._request)
+
+    def poll(self) -> Evaluation | None:
+        """The result, or None after a short time."""
+        if (episodes := self._player.poll_evaluation()) is None:
+            return None
+        clip = self._film(self._request) if self._film else b""
+        return Evaluation(self._snapshot, episodes, clip)
+
+
+def check_env_fits(given: Spaces, spaces: Spaces) -> None:
+    """An env can be played if it gives the actor's observations and takes its actions."""
+    if (given.actor, given.low, given.high) != (spaces.actor, spaces.low, spaces.high):
+        raise ConfigError(
+            f"the policy has {spaces}, but the env that should run it has {given}. Check env.id, "
+            "env.kwargs and eval.env_kwargs"
+        )

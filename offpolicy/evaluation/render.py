@@ -31,7 +31,7 @@ REMEDY = (
 
 @dataclass(frozen=True)
 class RenderJob:
-    job: EnvSetup
+    env_setup: EnvSetup
     policy: ActingPolicy
     plan: EvaluationPlan
     max_fps: float  # steps are skipped to stay below it
@@ -67,11 +67,11 @@ def _cannot_render(cause: str) -> UnusableEnvError:
 class _Camera:
     """A policy that takes a picture before it acts."""
 
-    def __init__(self, film: RenderJob, envs: Envs, connection: Connection) -> None:
-        self._policy, self.load = film.policy, film.policy.load
+    def __init__(self, job: RenderJob, envs: Envs, connection: Connection) -> None:
+        self._policy, self.load = job.policy, job.policy.load
         self._envs, self._connection = envs, connection
         fps = float(envs.frames_per_second or DEFAULT_FPS)
-        self._stride = int(np.ceil(fps / film.max_fps))
+        self._stride = int(np.ceil(fps / job.max_fps))
         self._fps, self._steps = fps / self._stride, 0
 
     def __call__(self, obs: Any, noise: np.ndarray | None = None) -> np.ndarray:
@@ -85,12 +85,12 @@ class _Camera:
         return self._policy(obs)
 
 
-def _shoot(connection: Connection, film: RenderJob) -> None:
+def _shoot(connection: Connection, job: RenderJob) -> None:
     warnings.simplefilter("ignore")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # stdout is for the command's results
     try:
-        with closing(_rendering(film.job).build()) as envs:
-            evaluate(envs, _Camera(film, envs, connection), film.plan, lambda: False)
+        with closing(_rendering(job.env_setup).build()) as envs:
+            evaluate(envs, _Camera(job, envs, connection), job.plan)
             protect_closing()
         connection.send(None)
     except Exception as error:
@@ -98,17 +98,17 @@ def _shoot(connection: Connection, film: RenderJob) -> None:
         connection.send(str(error.__cause__ or error) if own else repr(error))
 
 
-def _rendering(job: EnvSetup) -> EnvSetup:
-    factory = job.factory
+def _rendering(env_setup: EnvSetup) -> EnvSetup:
+    factory = env_setup.factory
     kwargs = factory.kwargs | {"render_mode": "rgb_array"}
     if callable(factory.source):
         try:
             inspect.signature(factory.source).bind_partial(**kwargs)
         except TypeError:  # the function may set it itself
             kwargs = factory.kwargs
-    vectorization = "native" if job.vectorization == "native" else "sync"
+    vectorization = "native" if env_setup.vectorization == "native" else "sync"
     return replace(
-        job, num_envs=1, factory=replace(factory, kwargs=kwargs), vectorization=vectorization
+        env_setup, num_envs=1, factory=replace(factory, kwargs=kwargs), vectorization=vectorization
     )
 
 

@@ -14,8 +14,9 @@ from collectors.errors import UnusableEnvError
 from collectors.support.machine import usable_cores
 from collectors.support.process import Child, end_children
 from offpolicy.collection.env_setup import EnvSetup
-from offpolicy.collection.processes import ProcessCollection
-from offpolicy.collection.worker import EnvInfo
+from offpolicy.collection.interface import EnvInfo
+from offpolicy.collection.processes import ProcessTransport
+from offpolicy.collection.supervisor import Supervisor
 from offpolicy.config.schema import CollectorsConfig
 from offpolicy.console import say
 from offpolicy.errors import ConfigError, TrainingError
@@ -76,7 +77,7 @@ def check(points: Sequence[Point], jobs: int, out: Path, stop: StopRequest) -> N
 def _describe(point: Point, stop: StopRequest) -> EnvInfo | None:
     alone = CollectorsConfig(timeout=point.config.collectors.timeout)
     config = replace(point.config, collectors=alone)
-    with closing(ProcessCollection(EnvSetup.of(config), config, stop)) as collection:
+    with closing(Supervisor(ProcessTransport(EnvSetup.of(config)), config, stop)) as collection:
         return collection.describe()
 
 

@@ -36,12 +36,13 @@ class MetricsTracker:
         tags = ("rollout/ep_rew_mean", "rollout/ep_len_mean", "rollout/success_rate")
         return values | dict(zip(tags, _means(self._recent), strict=False))
 
-    def state(self) -> dict[str, Any]:
-        return {"episodes": self.episodes, "recent": [tuple(one) for one in self._recent]}
+    def state_dict(self) -> dict[str, Any]:
+        recent = [tuple(episode) for episode in self._recent]
+        return {"monitor": {"episodes": self.episodes, "recent": recent}}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self.episodes = state["episodes"]
-        self._recent.extend(Episode(*one) for one in state["recent"])
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.episodes = state["monitor"]["episodes"]
+        self._recent.extend(Episode(*episode) for episode in state["monitor"]["recent"])
 
 
 def evaluation_values(episodes: Sequence[Episode]) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""One live line on a terminal, and plain lines elsewhere."""
+"""One live line on a terminal, plain lines elsewhere, and a last word of advice."""
 
 import sys
 import time
@@ -6,6 +6,7 @@ from collections import deque
 from datetime import timedelta
 from typing import Any
 
+from offpolicy.config.schema import Config
 from offpolicy.console import say
 
 LIVE_SECONDS = 0.25
@@ -69,3 +70,22 @@ class Progress:
         return "  ".join(
             pieces + [f"{label} {value:.5g}" for label, value in self._returns.items()]
         )
+
+
+def advice(config: Config, seconds: float, learner_waited: float, collectors_waited: float) -> str:
+    """Which side waited, and which setting would help."""
+    count = config.collectors.count
+    learner = min(learner_waited / seconds, 1.0)
+    if count:
+        collectors = min(collectors_waited / count / seconds, 1.0)
+        shares = f"the learner waited {learner:.0%} of the time, the collectors {collectors:.0%}"
+    else:
+        collectors = 1 - learner
+        shares = f"collecting took {learner:.0%} of the time, while the learner waited"
+    if count and min(learner, collectors) > 0.25:
+        return f"{shares}: raise collectors.max_lead, so that both can work at once"
+    if learner <= collectors:
+        return f"{shares}: for speed, lower train.updates_per_step, algo.batch_size or algo.hidden"
+    if config.env.single_instance:
+        return f"{shares}: there is time to raise train.updates_per_step"
+    return f"{shares}: for speed, raise collectors.count or env.num_envs"

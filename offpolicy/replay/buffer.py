@@ -354,6 +354,10 @@ def buffer_from_ring(
     return buffer, buffer._open()[2]
 
 
+def ring_of(buffer: ReplayBuffer) -> Ring:
+    return buffer._open()[0]
+
+
 def _detach_after_fork() -> None:
     """A forked child is another handle: with its own random stream, and no episode of ours."""
     for buffer in list(_buffers):

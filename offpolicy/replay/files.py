@@ -11,14 +11,16 @@ import struct
 import threading
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
+from offpolicy.errors import machine_fault
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Sampler
@@ -36,9 +38,18 @@ class ReplayFileError(ValueError):
     pass
 
 
-def write(file: IO[bytes], ring: Ring, sampler: Sampler) -> None:
-    """Stream a snapshot into `file`. Writers wait meanwhile, but not for the disk's flush."""
-    with ring.lock, zipfile.ZipFile(file, "w") as archive:
+@dataclass(frozen=True)
+class Snapshot:
+    """All that a file holds beside the rows, as it was at one moment."""
+
+    layout: Layout
+    serials: range
+    meta: dict[str, Any]
+    priorities: np.ndarray | None
+
+    @staticmethod
+    def take(ring: Ring, sampler: Sampler) -> "Snapshot":
+        """The ring's lock must be held."""
         meta = {
             "format": FORMAT,
             "version": FORMAT_VERSION,
@@ -48,23 +59,41 @@ def write(file: IO[bytes], ring: Ring, sampler: Sampler) -> None:
             "rows": len(ring),
             "priority_exponent": sampler.priority_exponent,
         }
+        priorities = None
         if sampler.priority_exponent is not None:
+            priorities = sampler.priorities.weights()
             meta["largest_priority"] = sampler.priorities.largest
-            with archive.open("priorities.npy", "w", force_zip64=True) as member:
-                npy.write_array(member, sampler.priorities.weights())
-        with archive.open("meta.npy", "w") as member:
-            npy.write_array(member, np.array(json.dumps(meta)))
+        return Snapshot(ring.layout, range(ring.oldest, ring.committed), meta, priorities)
 
-        entry = zipfile.ZipInfo("rows.npy")
-        padding = -(file.tell() + LOCAL_HEADER.size + len("rows.npy") + ZIP64_EXTRA_BYTES + 4) % 64
-        entry.extra = struct.pack("<HH", PADDING_TAG, padding) + bytes(padding)
-        with archive.open(entry, "w", force_zip64=True) as member:
-            member.write(_npy_header(ring.layout.dtype, len(ring)))
-            max_rows = PIECE_BYTES // ring.layout.row_bytes
-            for span in ring.spans(ring.oldest, ring.committed, max_rows):
-                member.write(ring.rows[span].reshape(-1).data)
-                if not ring.read_only:
-                    ring.lock.keep_alive()
+    def write(self, file: IO[bytes], pieces: Iterable[np.ndarray]) -> None:
+        """`pieces` are the rows, oldest first. They go first, since writers may wait for them."""
+        with zipfile.ZipFile(file, "w") as archive:
+            entry = zipfile.ZipInfo("rows.npy")
+            header_bytes = LOCAL_HEADER.size + len(entry.filename) + ZIP64_EXTRA_BYTES + 4
+            padding = -(file.tell() + header_bytes) % 64
+            entry.extra = struct.pack("<HH", PADDING_TAG, padding) + bytes(padding)
+            with archive.open(entry, "w", force_zip64=True) as member:
+                member.write(_npy_header(self.layout.dtype, len(self.serials)))
+                for piece in pieces:
+                    member.write(piece.reshape(-1).data)
+            if self.priorities is not None:
+                with archive.open("priorities.npy", "w", force_zip64=True) as member:
+                    npy.write_array(member, self.priorities)
+            with archive.open("meta.npy", "w") as member:
+                npy.write_array(member, np.array(json.dumps(self.meta)))
+
+
+def write(file: IO[bytes], ring: Ring, sampler: Sampler) -> None:
+    """Stream the ring into `file`. Writers wait meanwhile, but not for the disk's flush."""
+
+    def pieces() -> Iterator[np.ndarray]:
+        for span in ring.spans(ring.oldest, ring.committed, PIECE_BYTES // ring.layout.row_bytes):
+            yield ring.rows[span]
+            if not ring.read_only:
+                ring.lock.keep_alive()
+
+    with ring.lock:
+        Snapshot.take(ring, sampler).write(file, pieces())
 
 
 def _npy_header(dtype: np.dtype, count: int) -> bytes:
@@ -183,6 +212,8 @@ class SavedBuffer:
         except ReplayFileError:
             raise
         except (*DAMAGE, OSError, RuntimeError) as error:
+            if fault := machine_fault(error):
+                raise fault from None
             cause = "it fails its checksum" if "CRC" in str(error) else error
             raise ReplayFileError(
                 f"{self.path} is truncated or corrupt ({cause}); restore it from a copy"

@@ -73,7 +73,8 @@ class Priorities:
     def weights(self) -> np.ndarray:
         """priority ** exponent for each row held, oldest first."""
         self._refresh()
-        return self._tree.leaves[self._ring.slots(np.arange(self._oldest, self._seen))]
+        spans = self._ring.spans(self._oldest, self._seen, self._ring.capacity)
+        return np.concatenate([self._tree.leaves[:0], *(self._tree.leaves[span] for span in spans)])
 
     def restore(self, weights: np.ndarray, largest: float, exponent: float) -> None:
         """The inverse of `weights`, which were taken with `exponent`."""

@@ -6,7 +6,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 DEADLINE_SECONDS = 60.0
 QUICK_TRIES = 50  # most holds last microseconds, far less than the shortest sleep
@@ -49,12 +49,24 @@ class ProcessLock:
     @contextmanager
     def held(self, wait: bool) -> Iterator[bool]:
         """Yields whether the lock was taken. Without `wait`, it is not while another has it."""
-        with self._threads:
-            if wait or self._try_flock():
-                with self:
-                    yield True
-            else:
-                yield False
+        if wait:
+            with self:
+                yield True
+        elif self._threads.acquire(False):
+            try:
+                with self if self._try_flock() else nullcontext():
+                    yield self._depth > 0
+            finally:
+                self._threads.release()
+        else:
+            yield False
+
+    def is_held(self) -> bool:
+        """By anyone, this thread included."""
+        if self._depth:
+            return True
+        with self.held(wait=False) as taken:
+            return not taken
 
     def keep_alive(self) -> None:
         """Tell waiters that a long hold is making progress, which renews their deadline."""

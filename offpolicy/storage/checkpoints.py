@@ -1,79 +1,116 @@
-"""Writes checkpoints whole or not at all, and keeps the last few and the best policy."""
+"""Writes checkpoints whole or not at all, keeps the last few and the best, and finds them again."""
 
 import errno
 import math
 import shutil
-from collections.abc import Callable
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 from offpolicy.atomic import atomic_write, flush, partial_name
 from offpolicy.console import warn
-from offpolicy.storage import format as stored
+from offpolicy.errors import ConfigError
+from offpolicy.storage.format import DamagedFileError, encode, read_stored
+from offpolicy.storage.replay_copy import ReplayCopy
+from offpolicy.storage.run_folder import (
+    BEST,
+    CHECKPOINTS,
+    REPLAY,
+    STATE,
+    checkpoint_folders,
+    checkpoint_number,
+)
+
+QUICK_BYTES = 1 << 25  # the disk takes a moment for so many rows
 
 
 class Checkpoints:
-    """A checkpoint is built under a hidden name, and renamed once it is on the disk."""
+    """A thread builds a checkpoint under a hidden name, and renames it once it is on the disk."""
 
     def __init__(self, run_dir: Path, keep: int) -> None:
         self._run_dir = run_dir
-        self._folder = run_dir / stored.CHECKPOINTS
+        self._folder = run_dir / CHECKPOINTS
         self._keep = keep
-        self._flusher = ThreadPoolExecutor(1)
-        self._flushing: Future[None] | None = None
+        self._thread = ThreadPoolExecutor(1)
+        self._saving: Future[None] | None = None
+        self._quick = True
+        self._closed = False
         self._best_return = -math.inf
-        if (self._folder / stored.BEST).exists():
+        if (self._folder / BEST).exists():
             try:
-                self._best_return = stored.read(self._folder / stored.BEST)["eval_return"]
-            except stored.DamagedFileError as error:
+                self._best_return = read_stored(self._folder / BEST)["eval_return"]
+            except DamagedFileError as error:
                 warn(f"{error}; the next evaluation replaces it")
 
-    def save(self, env_steps: int, files: dict[str, Callable[[IO[bytes]], object]]) -> None:
-        """Write the files. Learning need not wait for the flush that follows, but `wait` does."""
-        self._folder.mkdir(exist_ok=True)
-        number = 1 + max(map(stored.checkpoint_number, self._existing()), default=0)
-        final = self._folder / f"{number:04d}-step-{env_steps}"
-        partial = partial_name(final)
+    @property
+    def busy(self) -> bool:
+        """Whether `wait` could take long."""
+        return not (self._saving is None or self._saving.done() or self._quick)
+
+    def save(self, content: dict[str, Any], replay: ReplayCopy | None) -> None:
+        """Begin to write. The one before must have been waited for."""
         try:
-            partial.mkdir()
-            for name, write in files.items():
-                with (partial / name).open("wb") as file:
-                    write(file)
+            state, env_steps = encode(content), content["run"]["env_steps"]
+            self._saving = self._thread.submit(self._write, env_steps, state, replay)
         except BaseException:
-            shutil.rmtree(partial, ignore_errors=True)
+            if replay is not None:
+                replay.close()
             raise
-        self._flushing = self._flusher.submit(self._commit, partial, final)
+        self._quick = replay is None or replay.nbytes <= QUICK_BYTES
 
     def wait(self) -> None:
-        """Raises if the last checkpoint did not reach the disk."""
-        flushing, self._flushing = self._flushing, None
-        if flushing is not None:
-            flushing.result()
+        """Raises `OSError` if the last checkpoint did not reach the disk."""
+        saving, self._saving = self._saving, None
+        if saving is not None:
+            saving.result()
 
-    def offer_best(self, eval_return: float, encode: Callable[[], bytes]) -> None:
-        if eval_return > self._best_return:
+    def report_failure(self, wait: bool) -> None:
+        """For a run that goes on. Without `wait`, it passes over one that is being written."""
+        if wait or (self._saving is not None and self._saving.done()):
+            try:
+                self.wait()
+            except OSError as error:
+                warn(f"{not_saved(error)}. Training goes on")
+
+    def offer_best(self, eval_return: float, policy: dict[str, Any]) -> None:
+        if eval_return <= self._best_return:
+            return
+        try:
             self._folder.mkdir(exist_ok=True)
-            with atomic_write(self._folder / stored.BEST) as file:
-                file.write(encode())
+            with atomic_write(self._folder / BEST) as file:
+                file.write(encode(policy | {"eval_return": eval_return}))
             self._best_return = eval_return
+        except OSError as error:
+            warn(f"the best policy was not saved: {error}")
 
     def close(self) -> None:
-        self._flusher.shutdown(wait=False)
+        """A large checkpoint whose rows are still being copied is given up."""
+        self._closed = not self._quick
+        self._thread.shutdown()
 
-    def _existing(self) -> list[Path]:
-        return stored.checkpoint_folders(self._run_dir)
-
-    def _commit(self, partial: Path, final: Path) -> None:
-        try:
+    def _write(self, env_steps: int, state: bytes, replay: ReplayCopy | None) -> None:
+        with ExitStack() as stack:
+            if replay is not None:
+                stack.callback(replay.close)
+            earlier = checkpoint_folders(self._run_dir)
+            number = 1 + max(map(checkpoint_number, earlier), default=0)
+            final = self._folder / f"{number:04d}-step-{env_steps}"
+            partial = partial_name(final)
+            stack.callback(shutil.rmtree, partial, ignore_errors=True)
+            self._folder.mkdir(exist_ok=True)
+            partial.mkdir()
+            if replay is not None:
+                with (partial / REPLAY).open("wb") as file:
+                    replay.write(file, lambda: self._closed)
+            (partial / STATE).write_bytes(state)
             for path in (*partial.iterdir(), partial):
                 flush(path)
             partial.rename(final)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
         flush(self._folder)
         flush(self._run_dir)
-        for old in self._existing()[self._keep :]:
+        for old in earlier[self._keep - 1 :]:
             # Renamed first, so that a half-removed one is never taken for a checkpoint.
             shutil.rmtree(old.rename(partial_name(old)))
 
@@ -84,3 +121,28 @@ def not_saved(error: OSError) -> str:
         f"the checkpoint was not saved: {cause}. Any earlier checkpoint is kept. Free some space, "
         "or set checkpoint.replay=false"
     )
+
+
+def readable_checkpoints(run_dir: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    for folder in checkpoint_folders(run_dir):
+        try:
+            yield folder, read_stored(folder / STATE)
+        except DamagedFileError as error:
+            warn(f"{error}; trying the checkpoint before it")
+
+
+def find_stored(path: Path, best: bool = False) -> dict[str, Any]:
+    """Read a run's newest checkpoint or best policy, one checkpoint, or one file."""
+    path = path.expanduser()
+    if path.is_file() or (path / STATE).is_file():
+        return read_stored(path if path.is_file() else path / STATE)
+    if not (path / CHECKPOINTS).is_dir():
+        raise ConfigError(f"{path} is no run's folder, or that run has stored nothing yet")
+    if best:
+        if not (path / CHECKPOINTS / BEST).exists():
+            raise ConfigError(f"{path} has no best policy, since it has not been evaluated")
+        return read_stored(path / CHECKPOINTS / BEST)
+    for _, content in readable_checkpoints(path):
+        return content
+    hint = "; its best policy is there (--best)" if (path / CHECKPOINTS / BEST).exists() else ""
+    raise ConfigError(f"{path} has no readable checkpoint{hint}")

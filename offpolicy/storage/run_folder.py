@@ -14,22 +14,24 @@ from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
-import offpolicy
 from offpolicy.atomic import PARTIAL_SUFFIX, atomic_write
 from offpolicy.config.schema import Config
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError
+from offpolicy.version import __version__
 
 CONFIG, SUMMARY, METRICS, TRACE, LOCK = (
     "config.yaml", "summary.json", "metrics.jsonl", "trace.json", ".lock",
 )  # fmt: skip
-RUN_ENTRIES = (CONFIG, SUMMARY, METRICS, "checkpoints")
+CHECKPOINTS, STATE, REPLAY, BEST = "checkpoints", "state.pt", "replay.npz", "best.pt"
+PRESETS = "presets.json"
+RUN_ENTRIES = (CONFIG, SUMMARY, METRICS, CHECKPOINTS)
 FORMAT_VERSION = 1
 
 
 def versions() -> dict[str, str]:
     found = {name: metadata.version(name) for name in ("torch", "gymnasium", "numpy")}
-    return {"offpolicy": offpolicy.__version__, "python": platform.python_version(), **found}
+    return {"offpolicy": __version__, "python": platform.python_version(), **found}
 
 
 @dataclass
@@ -105,14 +107,18 @@ class RunFolder:
         except OSError as error:  # some cluster file systems have no locks
             warn(f"{self.path} cannot be locked ({error.strerror}); start only one run in it")
 
-    def write_config(self, text: str) -> None:
-        with atomic_write(self.path / CONFIG) as file:
+    def write(self, name: str, text: str) -> None:
+        with atomic_write(self.path / name) as file:
             file.write(text.encode())
 
     def discard(self, own_files: list[Path]) -> None:
         """Take back a new run that was refused, so that the corrected command can use the name."""
         events = self.path.glob(f"events.out.tfevents.*.{os.getpid()}")
-        for path in [*own_files, *events, *(self.path / name for name in (*RUN_ENTRIES, LOCK))]:
+        for path in [
+            *own_files,
+            *events,
+            *(self.path / name for name in (*RUN_ENTRIES, PRESETS, LOCK)),
+        ]:
             _remove(path)
         for folder in self._made:
             with contextlib.suppress(OSError):
@@ -120,6 +126,17 @@ class RunFolder:
 
     def close(self) -> None:
         os.close(self._lock)
+
+
+def checkpoint_folders(run_dir: Path) -> list[Path]:
+    """The newest first. A folder gets such a name only once it is whole."""
+    folders = (run_dir / CHECKPOINTS).glob("*")
+    named = [path for path in folders if re.fullmatch(r"[0-9]+-step-[0-9]+", path.name)]
+    return sorted(named, key=checkpoint_number, reverse=True)
+
+
+def checkpoint_number(folder: Path) -> int:
+    return int(folder.name.partition("-")[0])
 
 
 def _missing_folders(path: Path) -> list[Path]:

@@ -9,17 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from collectors.errors import UnusableEnvError
-from offpolicy.collection.cluster.collection import RayCollection
+from offpolicy.collection.cluster.transport import RayTransport
 from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.inline import InlineCollection
 from offpolicy.collection.interface import Collection
-from offpolicy.collection.processes import ProcessCollection
+from offpolicy.collection.processes import ProcessTransport
+from offpolicy.collection.supervisor import Supervisor
 from offpolicy.config.loading import load, to_yaml
 from offpolicy.config.schema import Config
 from offpolicy.console import say
 from offpolicy.errors import CallbackError, ConfigError, TrainingError
 from offpolicy.storage import resume_rules
-from offpolicy.storage.run_folder import RunFolder, Summary
+from offpolicy.storage.run_folder import CONFIG, RunFolder, Summary
 from offpolicy.training.stop import StopRequest
 
 
@@ -48,8 +49,8 @@ def train_until(
     make_env: Callable[..., Any] | None = None,
     on_metrics: Callable[[dict[str, float]], object] | None = None,
 ) -> Summary:
-    config = load(sources, find_env=make_env is None)
-    job = EnvSetup.of(config, make_env)
+    config = load(sources, find_env=make_env is None, find_learner=True)
+    env_setup = EnvSetup.of(config, make_env)
     stop.max_seconds = config.train.max_seconds
     with contextlib.closing(RunFolder(config)) as folder:
         made: list[Path] = []
@@ -57,7 +58,7 @@ def train_until(
             made = resume_rules.check_live_path(folder.path, config)
             resume_rules.check_changes(folder.path, config)
             summary = resume_rules.already_finished(folder.path, config)
-            summary = summary or _run(config, folder, job, stop, on_metrics)
+            summary = summary or _run(config, folder, env_setup, stop, on_metrics)
         except (ConfigError, UnusableEnvError) as error:
             if folder.is_new:
                 folder.discard(made)
@@ -78,37 +79,37 @@ def train_until(
 
 
 def _run(
-    config: Config, folder: RunFolder, job: EnvSetup, stop: StopRequest, on_metrics: Any
+    config: Config, folder: RunFolder, env_setup: EnvSetup, stop: StopRequest, on_metrics: Any
 ) -> Summary:
     if folder.is_new:  # from now on, however early it is stopped, the run can be resumed
-        folder.write_config(_stored_form(config))
-    collection = _collection(config, job, stop)
+        folder.write(CONFIG, _stored_form(config))
+    collection = _collection(config, env_setup, stop)
     with contextlib.ExitStack() as stack:
         stack.push(lambda kind, *_: collection.close(patient=kind is not KeyboardInterrupt))
         import torch
 
-        from offpolicy.training.build import Assembly
+        from offpolicy.training.build import RunBuilder
         from offpolicy.training.device import choose_device
-        from offpolicy.training.ending import OUT_OF_MEMORY, run_to_end
+        from offpolicy.training.loop import OUT_OF_MEMORY
 
         device = choose_device(config.device)
-        if (ready := collection.describe()) is None:
+        if (info := collection.describe()) is None:
             return _mark_interrupted(folder.path, stop.reason)
-        assembly = Assembly(config, folder.path, job, collection, stop, stack)
+        builder = RunBuilder(config, folder.path, env_setup, collection, stop, stack)
         try:
-            run = assembly.build(ready, device, on_metrics)
+            run = builder.build(info, device, on_metrics)
         except torch.OutOfMemoryError:
             raise ConfigError(OUT_OF_MEMORY) from None
-        folder.write_config(_stored_form(config))
-        return run_to_end(run)
+        folder.write(CONFIG, _stored_form(config))
+        return run.to_end()
 
 
-def _collection(config: Config, job: EnvSetup, stop: StopRequest) -> Collection:
+def _collection(config: Config, env_setup: EnvSetup, stop: StopRequest) -> Collection:
     if config.collectors.backend == "ray":
-        return RayCollection(job, config, stop)
+        return Supervisor(RayTransport(env_setup, config.collectors, stop), config, stop)
     if config.collectors.count:
-        return ProcessCollection(job, config, stop)
-    return InlineCollection(job, config.seed, stop)
+        return Supervisor(ProcessTransport(env_setup), config, stop)
+    return InlineCollection(env_setup, config.seed, stop)
 
 
 def _mark_interrupted(run_dir: Path, reason: str | None) -> Summary:

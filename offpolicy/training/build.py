@@ -3,7 +3,6 @@
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -11,35 +10,39 @@ from collectors.collector import CollectorOptions
 from collectors.envs.adapter import Envs
 from collectors.envs.describe import stand_in_warning
 from collectors.envs.spaces import Spaces
+from collectors.evaluation import EvaluationPlan
 from learners.acting.policy import acting_copy, loaded_copy, packed_weights
 from learners.interface import Learner
+from offpolicy.algorithms import make_learner
 from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.failures import attribute_errors_to
-from offpolicy.collection.interface import Collection, Watch
-from offpolicy.collection.pacer import Pacer, Schedule
-from offpolicy.collection.worker import CollectorReport, CollectorSetup, EnvInfo
+from offpolicy.collection.interface import Collection, CollectorReport, CollectorSetup, EnvInfo
+from offpolicy.collection.pacer import Pacer, chunk_length
+from offpolicy.collection.seeds import EVALUATION_SEED, seed_for
 from offpolicy.config.identity import learning_settings
-from offpolicy.config.schema import Config
+from offpolicy.config.schema import Config, learner_settings
 from offpolicy.console import say, warn
 from offpolicy.errors import ConfigError
-from offpolicy.evaluation.clips import Clips, require_filmable
-from offpolicy.evaluation.evaluator import Evaluator
+from offpolicy.evaluation.clips import Clips
+from offpolicy.evaluation.evaluator import Evaluator, LocalPlayer, check_env_fits
 from offpolicy.monitoring.metrics import MetricsTracker
 from offpolicy.monitoring.progress import Progress
 from offpolicy.monitoring.timeline import write_timeline
 from offpolicy.monitoring.writers import LogWriter
 from offpolicy.replay.hindsight import RewardFunction
+from offpolicy.shared.fence import Fence
 from offpolicy.shared.weights import WeightsBoard
 from offpolicy.storage.checkpoints import Checkpoints
 from offpolicy.storage.run_folder import TRACE
 from offpolicy.tracing import Tracer
-from offpolicy.training import device as hardware
-from offpolicy.training import pacing, preflight, start
 from offpolicy.training.batch_source import BatchSource
+from offpolicy.training.device import runner_plan, tuned_process, use_bf16
 from offpolicy.training.loop import Run
-from offpolicy.training.milestones import Milestones, OnMetrics
-from offpolicy.training.preflight import check_config_fits, check_env_fits
-from offpolicy.training.state import RunState
+from offpolicy.training.milestones import Milestones
+from offpolicy.training.preflight import check_config_fits, check_disk
+from offpolicy.training.records import OnMetrics, Recorder
+from offpolicy.training.restore import restore
+from offpolicy.training.state import RunState, Stateful
 from offpolicy.training.stop import StopRequest
 from offpolicy.training.threads import ThreadBudget
 from offpolicy.training.updater import Updater
@@ -48,108 +51,119 @@ from offpolicy.transfer.streams import streams_for
 
 
 @dataclass
-class Assembly:
+class RunBuilder:
     """Whatever needs closing is put on `stack`."""
 
     config: Config
     run_dir: Path
-    job: EnvSetup
+    env_setup: EnvSetup
     collection: Collection
     stop: StopRequest
     stack: ExitStack
 
-    def build(self, ready: EnvInfo, device: torch.device, on_metrics: OnMetrics | None) -> Run:
-        config, spaces = self.config, ready.spaces
-        self.size = check_config_fits(config, ready)
-        if message := stand_in_warning(spaces, self.job.options):
+    def build(self, info: EnvInfo, device: torch.device, on_metrics: OnMetrics | None) -> Run:
+        config, spaces, stop, stack = self.config, info.spaces, self.stop, self.stack
+        size = check_config_fits(config, info)
+        if message := stand_in_warning(spaces, self.env_setup.options):
             warn(message)
-        self.stack.enter_context(hardware.tuned_process(device))
-        flops = self.size.flops_per_row * config.algo.batch_size
-        cores = ThreadBudget(config, flops if device.type == "cpu" else 0)
-        bf16 = hardware.use_bf16(config, device, flops)
-        eval_envs = self._evaluation_envs(spaces)
-        learner = start.new_learner(config, spaces, device, bf16)
-        state = self._state(learner, spaces, flops, threaded=cores.max_threads > 1)
+        stack.enter_context(tuned_process(device))
+        flops = size.flops_per_row * config.algo.batch_size
+        threads = ThreadBudget(config, flops if device.type == "cpu" else 0)
+        settings = learner_settings(config, use_bf16(config, device, flops))
+        evaluation_envs = self._evaluation_envs(spaces)
+        learner = make_learner(config.algo.name, spaces, settings, device)
+        compute_reward = self._reward_function()
+        replay, stored_run = restore(self.run_dir, config, learner, spaces, self.env_setup.options)
+        stack.callback(replay.buffer.close)
 
-        watch = Watch(self.collection, self.stop)
-        play: Any = self.collection.evaluate
-        if eval_envs is not None:
-            play = Evaluator(eval_envs, acting_copy(learner.policy()), state.board, watch)
-        clips = self._clips(state, watch) if config.eval.video else None
-        logs = self.stack.enter_context(closing(LogWriter(self.run_dir, state.step)))
-        logs.write_settings(learning_settings(config) | {"seed": config.seed}, str(self.run_dir))
-        progress = self.stack.enter_context(closing(Progress(config.train.total_steps)))
-        milestones = Milestones(state, logs, progress, play, clips, on_metrics, ready.num_envs)
-        lead = pacing.lead_for(config, ready.num_envs)
-        run = Run(state, self.collection, milestones, cores, watch, lead)
-        self._start_collectors(run, ready.num_envs)
-        precision = "bf16" if bf16 else "fp32"
+        ring, streams, metrics, fence = replay.ring, streams_for(device), MetricsTracker(), Fence()
+        pacer = Pacer(ring, config, info.num_envs, learner.updates)
+        source = BatchSource(config, ring, replay.sampler, streams, compute_reward)
+        board = WeightsBoard(len(packed_weights(learner.policy())))
+        updater = Updater(learner, source, Readback(streams), board, metrics, stop)
+        stack.callback(updater.close)
+        recorder = Recorder(config, self.run_dir, stop, ring, pacer, updater, metrics, on_metrics)
+        checkpoints = Checkpoints(self.run_dir, config.checkpoint.keep)
+        stack.callback(checkpoints.close)
+        parts: list[Stateful] = [recorder, pacer, metrics, source]
+        state = RunState(config, spaces, learner, replay, fence, checkpoints, parts)
+        if stored_run:
+            state.load_state_dict(stored_run)
+
+        rows = min(len(ring) + max(pacer.total_steps - pacer.env_steps, 0), ring.capacity)
+        check_disk(config, self.run_dir, ring.layout.row_bytes, size.parameters, rows)
+        if pacer.ends_in_warm_up:
+            total = pacer.total_steps
+            warn(f"the run ends at step {total:,}, inside its warm-up, so it will make no update")
+        updates = pacer.updates_due(pacer.total_steps) - learner.updates
+        updater.plan_acceleration(runner_plan(config, updates, flops, threads.max_threads > 1))
+        evaluator = self._evaluator(evaluation_envs, learner)
+        progress = self._begin_records(recorder)
+        milestones = Milestones(
+            config,
+            stop,
+            state,
+            updater,
+            recorder,
+            evaluator,
+            checkpoints,
+            self.collection,
+            info.num_envs,
+        )
+        run = Run(
+            config,
+            stop,
+            self.collection,
+            pacer,
+            updater,
+            milestones,
+            recorder,
+            metrics,
+            checkpoints,
+            progress,
+            threads,
+        )
+
+        updater.publish(pacer.steps_covered(learner.updates))
+        updater.flush()
+        policy, options = acting_copy(learner.policy()), self._options(info, ring.layout.row_bytes)
+        setup = CollectorSetup(
+            replay.buffer, fence, pacer, board, policy, options, config.log.trace
+        )
+        self._start_collectors(setup, metrics, self._tracer(run))
+        precision = "bf16" if settings.bf16 else "fp32"
         name = config.algo.name.rpartition(":")[2].upper()
         say(f"{name} on {device} in {precision}, writing to {self.run_dir}")
         return run
-
-    def _state(self, learner: Learner, spaces: Spaces, flops: float, threaded: bool) -> RunState:
-        config, total = self.config, self.config.train.total_steps
-        compute_reward = self._reward_function()
-        replay, counters, with_replay = self._restore(learner, spaces)
-        env_steps = counters.get("env_steps", 0)
-        before = Schedule(**counters["schedule"]) if counters else None
-        schedule = pacing.schedule_for(config, len(replay.ring), env_steps, learner.updates, before)
-        if schedule.anchor_steps >= total > env_steps:
-            warn(f"the run ends at step {total:,}, inside its warm-up, so it will make no update")
-        random_until = 0 if learner.updates or config.init_from else schedule.anchor_steps
-
-        plan = hardware.runner_plan(
-            config, schedule.updates_due(total) - learner.updates, flops, threaded
-        )
-        checkpoints = Checkpoints(self.run_dir, config.checkpoint.keep)
-        self.stack.callback(checkpoints.close)
-        streams, monitor = streams_for(learner.device), MetricsTracker()
-        feed = BatchSource(config, replay.ring, replay.sampler, streams, compute_reward)
-        board = WeightsBoard(len(packed_weights(learner.policy())))
-        updater = Updater(learner, feed, Readback(streams), board, monitor, plan, self.stop)
-        self.stack.callback(updater.close)
-        state = RunState(
-            config=config,
-            run_dir=self.run_dir,
-            spaces=spaces,
-            stop=self.stop,
-            updater=updater,
-            learner=learner,
-            source=feed,
-            board=board,
-            replay=replay,
-            pacer=Pacer(replay.ring, config.collectors.count or 1, env_steps, random_until, total),
-            schedule=schedule,
-            monitor=monitor,
-            checkpoints=checkpoints,
-        )
-        if counters:
-            state.restore(counters, with_replay)
-        return state
 
     def _evaluation_envs(self, spaces: Spaces) -> Envs | None:
         """Built now, so that a mistake in eval.env_kwargs shows before training."""
         if self.config.env.single_instance or not self.config.eval.episodes:
             return None
         with attribute_errors_to("evaluation"):
-            envs = self.job.for_evaluation(self.config).build()
+            envs = self.env_setup.for_evaluation(self.config).build()
         self.stack.callback(envs.close)
         check_env_fits(envs.spaces, spaces)
         return envs
 
-    def _clips(self, state: RunState, watch: Watch) -> Clips:
-        job = self.job.for_evaluation(self.config)
-        policy = loaded_copy(state.learner.policy())
-        require_filmable(job, policy)
-        return Clips(job, policy, state.board, watch)
+    def _evaluator(self, envs: Envs | None, learner: Learner) -> Evaluator:
+        config, policy = self.config, loaded_copy(learner.policy())
+        # The same episodes each time, so that chance in the starts does not pick the best policy.
+        seed = seed_for(config.seed, EVALUATION_SEED)
+        plan = EvaluationPlan(config.eval.episodes, config.eval.max_steps, seed)
+        clips = None
+        if config.eval.video:
+            clips = Clips(self.env_setup.for_evaluation(config), policy, self.stop)
+        return Evaluator(LocalPlayer(envs, policy) if envs else self.collection, plan, clips)
 
     def _reward_function(self) -> RewardFunction | None:
         if not self.config.replay.hindsight:
             return None
-        factory = self.job.factory
+        factory = self.env_setup.factory
         with attribute_errors_to("the env for hindsight"):
-            env = factory.batched(1) if self.job.vectorization == "native" else factory.single()
+            env = (
+                factory.batched(1) if self.env_setup.vectorization == "native" else factory.single()
+            )
         self.stack.callback(env.close)
         try:
             return getattr(env, "get_wrapper_attr", env.__getattribute__)("compute_reward")
@@ -159,60 +173,35 @@ class Assembly:
                 "desired_goal, info). Add one, or remove the setting"
             ) from None
 
-    def _restore(
-        self, learner: Learner, spaces: Spaces
-    ) -> tuple[start.Replay, dict[str, Any], bool]:
-        """The replay, the stored counters if there are any, and whether the replay was stored."""
+    def _begin_records(self, recorder: Recorder) -> Progress:
         config = self.config
-        try:
-            content, replay = start.newest_checkpoint(self.run_dir, config, spaces) or ({}, None)
-            counters, with_replay = content.get("run", {}), replay is not None
-            if content:
-                learner.load_state_dict(content["learner"])
-            elif config.init_from:
-                start.adopt_networks(learner, config)
-            if replay is None:
-                if content:
-                    warn("the checkpoint has no replay; the loaded policy refills it first")
-                first_serial = counters.get("next_serial", 0)
-                replay = start.new_replay(config, spaces, self.job.options, first_serial)
-        except (OSError, MemoryError) as error:
-            raise ConfigError(f"replay.capacity or replay.path cannot be met: {error}") from error
-        self.stack.callback(replay.buffer.close)
-        coming = len(replay.ring) + max(config.train.total_steps - counters.get("env_steps", 0), 0)
-        parameters = self.size.parameters
-        rows = min(coming, config.replay.capacity)
-        preflight.check_disk(config, self.run_dir, replay.ring.layout.row_bytes, parameters, rows)
-        return replay, counters, with_replay
+        logs = self.stack.enter_context(closing(LogWriter(self.run_dir, recorder.step)))
+        logs.write_settings(learning_settings(config) | {"seed": config.seed}, str(self.run_dir))
+        progress = self.stack.enter_context(closing(Progress(config.train.total_steps)))
+        recorder.begin(logs, progress)
+        return progress
 
-    def _start_collectors(self, run: Run, num_envs: int) -> None:
-        config, state, tracer = self.config, run.state, Tracer("learner")
-        updater = state.updater
-        options = CollectorOptions(
-            rollout_len=pacing.chunk_length(config, num_envs, state.replay.ring.layout.row_bytes),
-            noise_hold=config.algo.noise_hold,
-            info_keys=config.log.info_keys,
-            whole_episodes=config.env.single_instance,
+    def _options(self, info: EnvInfo, row_bytes: int) -> CollectorOptions:
+        return CollectorOptions(
+            rollout_len=chunk_length(self.config, info.num_envs, row_bytes),
+            noise_hold=self.config.algo.noise_hold,
+            info_keys=self.config.log.info_keys,
+            whole_episodes=self.config.env.single_instance,
         )
 
-        def on_news(number: int, news: CollectorReport) -> None:
-            state.monitor.note_report(news.report)
-            tracer.extend(
-                f"collector {number}" if config.collectors.count else "learner", news.slices
-            )
-
-        updater.publish(state.schedule.steps_covered(updater.updates))
-        updater.flush()
-        policy = acting_copy(state.learner.policy())
-        self.collection.start(
-            CollectorSetup(
-                state.replay.buffer, state.pacer, state.board, policy, options, config.log.trace
-            ),
-            on_news,
-        )
-        if config.log.trace:
-            updater.trace(tracer)
-            tracer.wrap(run, "wait_for_rows", "waiting")
-            tracer.wrap(run.milestones, "evaluate", "evaluation")
-            tracer.wrap(state, "save", "checkpoint")
+    def _tracer(self, run: Run) -> Tracer:
+        tracer = Tracer("learner")
+        if self.config.log.trace:
+            run.trace(tracer)
             self.stack.callback(write_timeline, tracer, self.run_dir / TRACE)
+        return tracer
+
+    def _start_collectors(
+        self, setup: CollectorSetup, metrics: MetricsTracker, tracer: Tracer
+    ) -> None:
+        def on_report(number: int, message: CollectorReport) -> None:
+            metrics.note_report(message.report)
+            lane = f"collector {number}" if self.config.collectors.count else "learner"
+            tracer.extend(lane, message.slices)
+
+        self.collection.start(setup, on_report)

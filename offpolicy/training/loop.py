@@ -1,36 +1,93 @@
-"""The run loop."""
+"""The run loop, and how a run is left in order however its end comes."""
 
+import contextlib
 import math
 import time
+import traceback
 from dataclasses import dataclass
 
-from offpolicy.collection.interface import Collection, Watch
+import torch
+
+from collectors.errors import UnusableEnvError
+from offpolicy.collection.interface import Collection
+from offpolicy.collection.pacer import Pacer
+from offpolicy.config.schema import Config
+from offpolicy.console import say, warn
+from offpolicy.errors import CallbackError, TrainingError
+from offpolicy.evaluation.evaluator import Evaluation
+from offpolicy.monitoring.metrics import MetricsTracker
+from offpolicy.monitoring.progress import Progress, advice
+from offpolicy.storage.checkpoints import Checkpoints, not_saved
+from offpolicy.storage.run_folder import Summary
+from offpolicy.tracing import Tracer
 from offpolicy.training.milestones import Milestones
-from offpolicy.training.state import RunState
+from offpolicy.training.records import Recorder
+from offpolicy.training.stop import StopRequest
 from offpolicy.training.threads import ThreadBudget
+from offpolicy.training.updater import DivergedError, Updater
+
+OUT_OF_MEMORY = (
+    "the device ran out of memory. Lower algo.batch_size or algo.hidden; or, if the replay is "
+    "mirrored there, lower replay.capacity or set replay.transfer=pinned"
+)
+
+
+class CheckpointError(TrainingError):
+    pass
 
 
 @dataclass
 class Run:
-    state: RunState
+    config: Config
+    stop: StopRequest
     collection: Collection
+    pacer: Pacer
+    updater: Updater
     milestones: Milestones
-    cores: ThreadBudget
-    watch: Watch
-    lead: int | None
+    recorder: Recorder
+    metrics: MetricsTracker
+    checkpoints: Checkpoints
+    progress: Progress
+    threads: ThreadBudget
 
-    def loop(self) -> bool:
+    def to_end(self) -> Summary:
+        began = self.stop.seconds
+        self.recorder.summary().write()
+        try:
+            complete = self._finish(self._loop())
+        except Exception as error:
+            if (failure := self._fail(error)) is error:
+                raise
+            raise failure from error
+        summary = self.recorder.summary()
+        summary.reason = "total_steps" if complete else self.stop.reason
+        finished = summary.reason in ("total_steps", "stop_return")
+        summary.status = "finished" if finished else "interrupted"
+        summary.write()
+        self.progress.close()
+        if finished or summary.reason == "max_seconds":
+            waits = self.metrics.learner_waited, self.metrics.collectors_waited
+            say(advice(self.config, self.stop.seconds - began, *waits))
+        return summary
+
+    def trace(self, tracer: Tracer) -> None:
+        self.updater.trace(tracer)
+        tracer.wrap(self, "_wait_for_rows", "waiting")
+        tracer.wrap(self.milestones, "evaluate", "evaluation")
+        tracer.wrap(self.milestones, "save", "checkpoint")
+
+    def _loop(self) -> bool:
         """Update, wait and keep records. True once all steps and their updates are done."""
-        pacer, schedule, updater = self.state.pacer, self.state.schedule, self.state.updater
+        pacer, updater = self.pacer, self.updater
         self._let_collectors_on()
-        while not self.state.stop():
+        while not self.stop():
             self.collection.poll()
-            self.cores.adjust()
+            self.threads.adjust()
             over, env_steps = pacer.collection_over, pacer.env_steps
-            caught_up = min(env_steps, schedule.steps_covered(updater.updates))
-            self.milestones.progress.advance(caught_up)
+            caught_up = min(env_steps, pacer.steps_covered(updater.updates))
+            self.progress.advance(caught_up)
             milestone = self.milestones.next_step or math.inf
-            owed = schedule.updates_due(int(min(env_steps, milestone))) - updater.updates
+            owed = pacer.updates_due(int(min(env_steps, milestone))) - updater.updates
             if owed > 0:
                 updater.update(owed, caught_up / pacer.total_steps, self.collection.poll)
                 self._let_collectors_on()
@@ -39,17 +96,67 @@ class Run:
             elif over:
                 return True
             else:
-                self.wait_for_rows()
+                self._wait_for_rows()
         return False
 
-    def wait_for_rows(self) -> None:
+    def _wait_for_rows(self) -> None:
         start = time.monotonic()
-        self.state.updater.flush()
+        self.updater.flush()
         self.collection.wait()
-        self.state.monitor.learner_waited += time.monotonic() - start
+        self.metrics.learner_waited += time.monotonic() - start
 
     def _let_collectors_on(self) -> None:
-        pacer, schedule, updater = self.state.pacer, self.state.schedule, self.state.updater
-        updater.publish(schedule.steps_covered(updater.updates))
-        if pacer.allow(schedule.step_limit(updater.updates, self.lead, pacer.total_steps)):
+        self.updater.publish(self.pacer.steps_covered(self.updater.updates))
+        if self.pacer.allow(self.updater.updates):
             self.collection.wake()
+
+    def _finish(self, complete: bool) -> bool:
+        """Make the last evaluation, record and checkpoint. True if nothing is left to do."""
+        evaluation = None
+        # A finished run that is resumed has its last record already.
+        if complete and self.config.eval.episodes and self.pacer.env_steps > self.recorder.step:
+            evaluation = self.milestones.evaluate(self.pacer.env_steps)
+            complete = evaluation is not None
+        self.collection.close()
+        self._record_last(evaluation, complete)
+        try:
+            self.milestones.save()
+            self.checkpoints.wait()
+        except OSError as error:
+            raise CheckpointError(not_saved(error)) from error
+        return complete
+
+    def _record_last(self, evaluation: Evaluation | None, complete: bool) -> None:
+        step = min(self.pacer.env_steps, self.pacer.steps_covered(self.updater.updates))
+        if not complete:  # what is due next, or at the end, is left to the resumed run
+            step = min(step, (self.milestones.next_step or self.pacer.total_steps) - 1)
+        if step > self.recorder.step:
+            self.milestones.record(step, evaluation)
+
+    def _fail(self, error: Exception) -> Exception:
+        """Save what is sound, and return the exception to raise."""
+        with contextlib.suppress(Exception):
+            self.collection.close()
+        if isinstance(error, UnusableEnvError) and not self.updater.updates:
+            return error
+        if isinstance(error, torch.OutOfMemoryError):
+            error = TrainingError(OUT_OF_MEMORY)
+        try:
+            if not (
+                self.updater.inside_update or isinstance(error, DivergedError | CheckpointError)
+            ):
+                self._record_last(None, complete=False)
+                self.milestones.save()
+            self.checkpoints.wait()
+        except Exception as second:
+            warn(
+                not_saved(second) if isinstance(second, OSError) else f"nothing was saved: {second}"
+            )
+        summary = self.recorder.summary()
+        summary.status, summary.reason = "failed", str(error) or repr(error.__cause__)
+        with contextlib.suppress(OSError):
+            summary.write()
+        if isinstance(error, TrainingError | CallbackError):
+            return error
+        trace = "".join(traceback.format_exception(error)).rstrip()
+        return TrainingError(f"the run failed:\n{trace}")

@@ -3,15 +3,14 @@
 import shutil
 from pathlib import Path
 
-from collectors.envs.spaces import Spaces
 from collectors.support.machine import available_memory, format_bytes
 from learners.networks.size import Size
 from offpolicy.algorithms import learner_size
-from offpolicy.collection.worker import EnvInfo
+from offpolicy.collection.interface import EnvInfo
 from offpolicy.config.schema import Config
 from offpolicy.errors import ConfigError
 from offpolicy.replay.hindsight import goal_fields
-from offpolicy.training import start
+from offpolicy.training.restore import layout_for
 
 INDEX_BYTES, PRIORITY_BYTES = 48, 9  # for each row, in the learner's process
 RESERVE_BYTES = 200_000_000  # for the libraries' own growth
@@ -19,16 +18,16 @@ ACTIVATION_BYTES = 12  # before and after its nonlinearity, and its gradient
 PARAMETER_BYTES = 28  # a weight, its target, its gradient, two moments, and copies to save them
 
 
-def check_config_fits(config: Config, ready: EnvInfo) -> Size:
+def check_config_fits(config: Config, info: EnvInfo) -> Size:
     """Returns the size of the learner, which it has to count."""
-    spaces, layout = ready.spaces, start.layout_for(ready.spaces)
+    spaces, layout = info.spaces, layout_for(info.spaces)
     size = learner_size(config, spaces)
     if config.algo.atoms and spaces.discrete:
         raise ConfigError("algo.atoms needs continuous actions, and these are Discrete; use null")
-    if ready.num_envs > config.replay.capacity:
-        raise ConfigError(f"replay.capacity is below the env's num_envs ({ready.num_envs})")
-    if ready.num_envs > 1 and config.env.single_instance:
-        raise ConfigError(f"env.single_instance needs one env, not a batch of {ready.num_envs}")
+    if info.num_envs > config.replay.capacity:
+        raise ConfigError(f"replay.capacity is below the env's num_envs ({info.num_envs})")
+    if info.num_envs > 1 and config.env.single_instance:
+        raise ConfigError(f"env.single_instance needs one env, not a batch of {info.num_envs}")
     if config.replay.hindsight:
         try:
             goal_fields(layout)
@@ -36,15 +35,6 @@ def check_config_fits(config: Config, ready: EnvInfo) -> Size:
             raise ConfigError(f"replay.hindsight is set, but {error}") from None
     check_memory(config, layout.row_bytes, size)
     return size
-
-
-def check_env_fits(given: Spaces, spaces: Spaces) -> None:
-    """An env can be played if it gives the actor's observations and takes its actions."""
-    if (given.actor, given.low, given.high) != (spaces.actor, spaces.low, spaces.high):
-        raise ConfigError(
-            f"the policy has {spaces}, but the env that should run it has {given}. Check env.id, "
-            "env.kwargs and eval.env_kwargs"
-        )
 
 
 def check_memory(config: Config, row_bytes: int, size: Size) -> None:

@@ -38,12 +38,11 @@ class Updater:
         readback: Readback,
         board: WeightsBoard,
         metrics: MetricsTracker,
-        plan: RunnerPlan,
         should_stop: Callable[[], bool],
     ) -> None:
         self._learner, self._source, self._readback = learner, source, readback
         self._board, self._metrics, self._should_stop = board, metrics, should_stop
-        self._unused_plan: RunnerPlan | None = plan
+        self._unused_plan: RunnerPlan | None = None
         self._acceleration: Acceleration | None = None
         self._update_block = learner.update_block
         self.inside_update = False  # stays set if an exception leaves the learner half updated
@@ -55,6 +54,10 @@ class Updater:
     @property
     def compiled(self) -> bool:
         return self._acceleration is not None and self._acceleration.compiled
+
+    def plan_acceleration(self, plan: RunnerPlan) -> None:
+        """It is carried out with the next block, whose batches serve as the example."""
+        self._unused_plan = plan
 
     def update(self, wanted: int, progress: float, while_waiting: Callable[[], None]) -> None:
         """Make up to so many updates. The first call may wait for the compiler."""

@@ -1,16 +1,16 @@
 """A collector on any node. It is told how many steps to take, and returns their rows."""
 
 import pickle
-import sys
 import time
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from collectors.collector import Claim, Collector, Report
 from collectors.support.tree import map_leaves
-from offpolicy.collection.worker import CHUNK_SECONDS, CollectorFailure, EnvInfo
+from offpolicy.collection.failures import CollectorFailure
+from offpolicy.collection.interface import EnvInfo
+from offpolicy.collection.worker import CHUNK_SECONDS
 
 Weights = tuple[int, int, np.ndarray]  # the version, its step, and the values
 
@@ -23,15 +23,14 @@ class Chunk(NamedTuple):
 class RemoteCollector:
     """Serves its collector as sink, pacer and source of weights. Failures are returned."""
 
-    def build(self, job: bytes, search_path: Sequence[str]) -> EnvInfo | CollectorFailure:
-        sys.path += [folder for folder in search_path if folder not in sys.path]
+    def build(self, env_setup: bytes) -> EnvInfo | CollectorFailure:
         try:
-            self._envs = pickle.loads(job).build()
+            self._envs = pickle.loads(env_setup).build()
         except Exception as error:
             return CollectorFailure.of(error)
         return EnvInfo(self._envs.spaces, self._envs.count)
 
-    def assign(self, orders: bytes) -> CollectorFailure | None:
+    def start(self, orders: bytes) -> CollectorFailure | None:
         try:
             policy, options, seed = pickle.loads(orders)
             self._collector = Collector(self._envs, policy, self, self, self, options, seed)

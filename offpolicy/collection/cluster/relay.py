@@ -1,10 +1,7 @@
 """A thread that stands in for one actor at the pacer, the weights board and the replay."""
 
 import contextlib
-import math
-import os
 import pickle
-import sys
 import threading
 import time
 from queue import SimpleQueue
@@ -12,16 +9,11 @@ from typing import Any
 
 import cloudpickle
 
+from collectors.support.process import WithSearchPath
 from offpolicy.collection.cluster.actor import RemoteCollector
-from offpolicy.collection.failures import MIN_STARTUP_SECONDS, error_for
-from offpolicy.collection.worker import (
-    WAIT_SECONDS,
-    CollectorFailure,
-    CollectorReport,
-    CollectorSetup,
-    EnvInfo,
-)
-from offpolicy.config.schema import CollectorsConfig
+from offpolicy.collection.failures import CollectorFailure
+from offpolicy.collection.interface import CollectorReport, EnvInfo, Start, ToCollector
+from offpolicy.collection.worker import WAIT_SECONDS, RunTies
 from offpolicy.errors import TrainingError
 
 CLOSE_SECONDS = 2.0
@@ -33,129 +25,124 @@ class _StoppedError(Exception):
     pass
 
 
-class _LostError(TrainingError):
-    pass
+class _FailedError(Exception):
+    """Its argument is a `CollectorFailure`."""
 
 
 class Relay:
-    """Puts `(self, message)` into `inbox`, and an exception if it fails."""
+    """Puts itself into `inbox` with each message that a collector's process would send."""
 
     def __init__(
-        self, ray: Any, number: int, job: bytes, config: CollectorsConfig, inbox: SimpleQueue
+        self, ray: Any, number: int, env_setup: bytes, cpus: float, inbox: SimpleQueue
     ) -> None:
-        self.number, self.name = number, f"collector {number}"
-        self.ready: EnvInfo | None = None
-        self._ray, self._job, self._config, self._inbox = ray, job, config, inbox
-        self._orders: tuple[CollectorSetup, int] | None = None
-        self._bell, self._stopping = threading.Event(), False
+        self.number = number
+        self._ray, self._env_setup, self._cpus, self._inbox = ray, env_setup, cpus, inbox
+        self._start: Start | None = None
+        self._woken, self._stopping = threading.Event(), False
         self._actor: Any = None
-        self._unanswered = 0.0
+        self._placed = False
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
-    def assign(self, assignment: CollectorSetup, seed: int) -> None:
-        # Handles of its own, as a process has: its envs' episodes are no other collector's.
-        self._orders = pickle.loads(cloudpickle.dumps(assignment)), seed
-        self.wake()
-
-    def wake(self) -> None:
-        self._bell.set()
+    def send(self, message: ToCollector) -> None:
+        """Never an evaluation: only `env.single_instance` asks for one, and Ray refuses that."""
+        if isinstance(message, Start):
+            # Handles of its own, as a process has: its envs' episodes are no other collector's.
+            self._start = pickle.loads(cloudpickle.dumps(message))
+        self._woken.set()
 
     def stop(self) -> None:
         self._stopping = True
-        self.wake()
+        self._woken.set()
 
     def join(self) -> None:
         self._thread.join(JOIN_SECONDS)  # without a head node, Ray's calls may never return
 
-    def require_answer(self, waited: float) -> None:
-        """Asking for an actor is the one call that takes no deadline, so the run keeps one."""
-        self._unanswered += waited if self._actor is None else 0.0
-        if self._unanswered > max(self._config.timeout or math.inf, MIN_STARTUP_SECONDS):
+    def describe_delay(self) -> str:
+        if self._actor is None:  # a restart would get no answer either
             raise TrainingError("the Ray cluster's head node does not answer; resume once it does")
+        if self._placed:
+            return "hung"
+        return (
+            f"got no place in the cluster, where it asks for {self._cpus:g} CPUs (lower "
+            "collectors.cpus or collectors.count, or add nodes),"
+        )
 
     def _run(self) -> None:
         try:
             self._await_place()
-            folders = [os.path.abspath(folder) for folder in sys.path]
-            ready = self._result(self._actor.build.remote(self._job, folders), starting=True)
-            self._inbox.put((self, ready))
-            while self._orders is None:
+            info = self._result(self._actor.build.remote(self._env_setup))
+            self._inbox.put((self, info))
+            while self._start is None:
                 self._sleep()
-            self._collect(*self._orders)
+            self._collect(self._start, info)
         except _StoppedError:
             pass
+        except _FailedError as error:
+            self._inbox.put((self, error.args[0]))
         except Exception as error:
-            self._inbox.put((self, error))
+            self._inbox.put((self, CollectorFailure.of(error)))
         with contextlib.suppress(Exception):
             self._ray.get(self._actor.close.remote(), timeout=CLOSE_SECONDS)
         with contextlib.suppress(Exception):
             self._ray.kill(self._actor)
 
-    def _collect(self, assignment: CollectorSetup, seed: int) -> None:
-        pacer, options = assignment.pacer, assignment.options
-        orders = cloudpickle.dumps((assignment.policy, options, seed))
-        self._result(self._actor.assign.remote(orders), starting=True)
-        assert self.ready is not None
+    def _collect(self, start: Start, info: EnvInfo) -> None:
+        setup, ties = start.setup, RunTies(start.setup, self.number)
+        orders = WithSearchPath((setup.policy, setup.options, start.seed))
+        self._result(self._actor.start.remote(pickle.dumps(orders)))
         version, waited = 0, 0.0
         while not self._stopping:
-            claim = pacer.claim(self.number, self.ready.num_envs, options.rollout_len, False)
+            claim = ties.claim(info.num_envs, setup.options.rollout_len, ignore_limit=False)
             if not claim.vector_steps:
+                ties.beat(idle=True)
                 waited += self._sleep()
                 continue
             try:
-                if weights := assignment.board.newer_than(version):
+                if weights := setup.board.newer_than(version):
                     version = weights[0]
                 chunk = self._result(self._actor.collect.remote(claim, weights))
-                assignment.buffer.add(**chunk.rows)
+                ties.add(chunk.rows, wait=True)
             finally:
-                pacer.release(self.number)
+                ties.release()
             chunk.report.waited, waited = waited, 0.0
             self._inbox.put((self, CollectorReport(chunk.report, [])))
 
     def _sleep(self) -> float:
         start = time.monotonic()
-        self._bell.wait(WAIT_SECONDS)
-        self._bell.clear()
+        self._woken.wait(WAIT_SECONDS)
+        self._woken.clear()
         if self._stopping:
             raise _StoppedError
         return time.monotonic() - start
 
     def _await_place(self) -> None:
         """Ray may choose a node whose death it has not noticed yet. That costs no restart."""
-        options = {"num_cpus": self._config.cpus, "scheduling_strategy": "SPREAD"}
-        late = (
-            f"got no place in the cluster, where it asks for {self._config.cpus:g} CPUs (lower "
-            "collectors.cpus or collectors.count, or add nodes),"
-        )
+        options = {"num_cpus": self._cpus, "scheduling_strategy": "SPREAD"}
         for attempt in range(1, PLACEMENTS + 1):
             self._actor = self._ray.remote(**options)(RemoteCollector).remote()
             try:
-                self._result(self._actor.__ray_ready__.remote(), starting=True, late=late)
+                self._result(self._actor.__ray_ready__.remote())
+                self._placed = True
                 return
-            except _LostError:
+            except _FailedError:
                 if attempt == PLACEMENTS:
                     raise
 
-    def _result(self, call: Any, starting: bool = False, late: str = "hung") -> Any:
-        """Counts its waits and does not read the clock, so being suspended is no hang."""
-        timeout, silence = self._config.timeout, 0.0
+    def _result(self, call: Any) -> Any:
+        """It waits until the relay is stopped, as the supervisor does with one that hangs."""
         while True:
             try:
                 result = self._ray.get(call, timeout=WAIT_SECONDS)
                 break
             except self._ray.exceptions.GetTimeoutError:
-                silence += WAIT_SECONDS
+                if self._stopping:
+                    raise _StoppedError from None
             except self._ray.exceptions.RayError as error:
-                raise _LostError(f"{self.name} was lost: {_cause(error)}") from None
-            if self._stopping:
-                raise _StoppedError
-            if timeout and silence > max(timeout, MIN_STARTUP_SECONDS * starting):
-                raise TrainingError(
-                    f"{self.name} {late} for over collectors.timeout ({timeout:g} s)"
-                )
+                result = CollectorFailure("lost", f"was lost: {_cause(error)}")
+                break
         if isinstance(result, CollectorFailure):
-            raise error_for(self.name, result)
+            raise _FailedError(result)
         return result
 
 

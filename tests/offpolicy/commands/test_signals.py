@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from offpolicy.storage import format as stored
+from offpolicy.storage.run_folder import checkpoint_folders
 from tests.helpers import (
     Command,
     checkpoint,
@@ -59,7 +59,7 @@ def test_a_signal_gives_one_message_and_one_checkpoint_and_the_same_command_goes
         assert command.finish() == 128 + number
     (message,) = [line for line in command.stderr.splitlines()[1:] if not line.startswith("step ")]
     assert message.endswith("To go on: offpolicy resume run")
-    assert len(stored.checkpoint_folders(Path("run"))) == 1
+    assert len(checkpoint_folders(Path("run"))) == 1
     assert (summary()["status"], summary()["env_steps"]) == ("interrupted", len(stored_replay()))
     go_on()
 

@@ -7,7 +7,8 @@ import torch
 from examples.ddpg import DDPG
 from offpolicy import ConfigError, TrainingError, load_policy, train
 from offpolicy.commands.main import main
-from offpolicy.storage import format as stored
+from offpolicy.storage.format import read_stored
+from offpolicy.storage.run_folder import STATE, checkpoint_folders
 from tests.helpers import checkpoint, records, small_run, small_words
 
 pytestmark = pytest.mark.slow
@@ -84,8 +85,8 @@ def test_a_learner_that_cannot_work_is_refused_before_training(words, message, c
 
 def test_a_stored_file_cannot_call_what_is_no_learner():
     small_run(OWN)
-    path = stored.checkpoint_folders(Path("run"))[0] / stored.STATE
-    torch.save(stored.read(path) | {"algo": "threading:Thread"}, path)
+    path = checkpoint_folders(Path("run"))[0] / STATE
+    torch.save(read_stored(path) | {"algo": "threading:Thread"}, path)
     with pytest.raises(ConfigError, match="is no learner"):
         load_policy("run")
 

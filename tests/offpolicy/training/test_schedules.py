@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from learners.actor_critic import ActorCritic
 from offpolicy import ConfigError, load_policy
 from offpolicy.config.loading import load
-from offpolicy.training.pacing import advice
+from offpolicy.monitoring.progress import advice
 from tests.helpers import CUDA, SMALL, checkpoint, records, small_run, stored_replay
 
 COUNTER = "env.id=tests.envs:Counter-v0"

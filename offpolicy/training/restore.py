@@ -1,18 +1,17 @@
 """The learner and the replay that a run starts with: new, from a checkpoint, or another run's."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from collectors.envs.describe import SpaceOptions
 from collectors.envs.spaces import Spaces, stored_structure
 from learners.interface import Learner
 from learners.settings import Role, Settings, names_with
-from offpolicy.algorithms import make_learner
 from offpolicy.collection.seeds import SAMPLER_SEED, seed_for
-from offpolicy.config.schema import Config, learner_settings
+from offpolicy.config.schema import Config
 from offpolicy.console import say, warn
 from offpolicy.errors import ConfigError
 from offpolicy.replay import episode_data
@@ -22,7 +21,9 @@ from offpolicy.replay.layout import Layout
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Sampler
 from offpolicy.shared.segment import is_segment_file
-from offpolicy.storage import format as stored
+from offpolicy.storage.checkpoints import find_stored, readable_checkpoints
+from offpolicy.storage.format import unreadable
+from offpolicy.storage.run_folder import REPLAY, checkpoint_folders
 from offpolicy.training.prefill import prefill
 
 
@@ -38,13 +39,27 @@ def layout_for(spaces: Spaces) -> Layout:
     return Layout(obs, spaces.stored_action, critic)
 
 
-def new_learner(config: Config, spaces: Spaces, device: torch.device, bf16: bool) -> Learner:
-    return make_learner(config.algo.name, spaces, learner_settings(config, bf16), device)
+def restore(
+    run_dir: Path, config: Config, learner: Learner, spaces: Spaces, options: SpaceOptions
+) -> tuple[Replay, dict[str, Any] | None]:
+    """Load the learner. Returns the replay, and the checkpoint's `run` if there is a checkpoint."""
+    try:
+        content, replay = _newest_checkpoint(run_dir, config, spaces) or ({}, None)
+        if content:
+            learner.load_state_dict(content["learner"])
+        elif config.init_from:
+            _load_networks(learner, config)
+        if content and replay is None:
+            warn("the checkpoint has no replay; the loaded policy refills it first")
+        first_serial = content["run"]["next_serial"] if content else 0
+        return replay or _new_replay(config, spaces, options, first_serial), content.get("run")
+    except (OSError, MemoryError) as error:
+        raise ConfigError(f"replay.capacity or replay.path cannot be met: {error}") from error
 
 
-def adopt_networks(learner: Learner, config: Config) -> None:
+def _load_networks(learner: Learner, config: Config) -> None:
     """`init_from`: the networks, temperature and normaliser, with new optimisers and counters."""
-    content = stored.find(Path(str(config.init_from)))
+    content = find_stored(Path(str(config.init_from)))
     if "learner" not in content:
         raise ConfigError("init_from names a policy without its critics; name the run's folder")
     theirs = {"algo.name": content["algo"], "the env": Spaces.from_plain(content["spaces"])}
@@ -63,29 +78,29 @@ def adopt_networks(learner: Learner, config: Config) -> None:
     learner.load_weights(content["learner"])
 
 
-def new_replay(config: Config, spaces: Spaces, options: SpaceOptions, first_serial: int) -> Replay:
+def _new_replay(config: Config, spaces: Spaces, options: SpaceOptions, first_serial: int) -> Replay:
     layout = layout_for(spaces)
     ring = Ring.create(layout, config.replay.capacity, _free_live_path(config))
     ring.start_at(first_serial)
-    replay = _around(ring, config)
+    replay = _replay_from_ring(ring, config)
     if config.replay.prefill:
         prefill(replay.buffer, layout, config.replay.prefill, spaces, options)
     return replay
 
 
-def newest_checkpoint(
+def _newest_checkpoint(
     run_dir: Path, config: Config, spaces: Spaces
 ) -> tuple[dict[str, Any], Replay | None] | None:
     """The newest checkpoint that is whole, with its replay if it has one."""
-    folders = stored.checkpoint_folders(run_dir)
-    for folder, content in stored.readable_checkpoints(run_dir):
+    folders = checkpoint_folders(run_dir)
+    for folder, content in readable_checkpoints(run_dir):
         if (before := Spaces.from_plain(content["spaces"])) != spaces:
             raise ConfigError(
                 f"the env had {before}, and now has {spaces}. Its spaces cannot change within a "
                 "run; restore env.kwargs and env.wrappers, or start a new run"
             )
         try:
-            replay = _stored_replay(folder / stored.REPLAY, config)
+            replay = _stored_replay(folder / REPLAY, config)
         except ReplayFileError as error:
             warn(f"{error}; trying the checkpoint before it")
             continue
@@ -96,26 +111,34 @@ def newest_checkpoint(
     if folders:
         raise ConfigError(
             f"every checkpoint in {run_dir} is damaged. Restore one from a copy; if only its "
-            f"{stored.REPLAY} is damaged, remove that file to go on without the replay"
+            f"{REPLAY} is damaged, remove that file to go on without the replay"
         )
     return None
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, MemoryError) as error:
+        raise unreadable(path, error) from error
 
 
 def _stored_replay(path: Path, config: Config) -> Replay | None:
     if not path.exists():
         return None
-    with SavedBuffer(path) as saved:
+    with _reading(path), SavedBuffer(path) as saved:
         capacity = config.replay.capacity
         if capacity < saved.count:
             warn(f"replay.capacity keeps the newest {capacity:,} of {saved.count:,} stored rows")
-        replay = _around(saved.copied(capacity, _free_live_path(config)), config)
+        replay = _replay_from_ring(saved.copied(capacity, _free_live_path(config)), config)
         saved.restore_priorities(replay.ring, replay.sampler)
     with replay.ring.lock:
         episode_data.close_all(replay.ring)
     return replay
 
 
-def _around(ring: Ring, config: Config) -> Replay:
+def _replay_from_ring(ring: Ring, config: Config) -> Replay:
     exponent = config.replay.priority_exponent if config.replay.sampler == "prioritized" else None
     buffer, sampler = buffer_from_ring(ring, seed_for(config.seed, SAMPLER_SEED), exponent)
     return Replay(buffer, ring, sampler)

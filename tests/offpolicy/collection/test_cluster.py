@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from offpolicy import ConfigError, TrainingError
-from offpolicy.collection.cluster import relay
+from offpolicy.collection import supervisor
 from offpolicy.config.loading import load
 from tests import namespaces
 from tests.helpers import (
@@ -68,7 +68,7 @@ def two_nodes_learn_pendulum_and_go_on_after_one_is_killed():
     assert len(stored_replay()) == summary()["env_steps"]
 
     crowded = ("collectors.cpus=9", "collectors.timeout=1", "run_dir=crowded")
-    relay.MIN_STARTUP_SECONDS = 1
+    supervisor.MIN_STARTUP_SECONDS = 1
     with pytest.raises(TrainingError, match="got no place"):
         small_run(*ACTORS, f"collectors.address={address}", *crowded)
 

@@ -8,7 +8,7 @@ import torch
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from offpolicy import ConfigError, ReplayBuffer, bootstrap_mask, load_policy, train
-from offpolicy.storage import format as stored
+from offpolicy.storage.run_folder import checkpoint_folders
 from tests.helpers import ROOT, checkpoint, numbered, records, small_run, stored_replay
 
 STORED = ROOT / "tests" / "stored" / "format-1"
@@ -21,7 +21,7 @@ def resume(*overrides, run_dir="run", **options):
 
 
 def newest():
-    return stored.checkpoint_folders(Path("run"))[0]
+    return checkpoint_folders(Path("run"))[0]
 
 
 @pytest.mark.parametrize("algo", ["sac", "td3"])
@@ -164,7 +164,7 @@ def test_a_damaged_checkpoint_is_passed_over_and_kept(name, capsys):
     assert resume("train.total_steps=160").updates == 60
     assert "trying the checkpoint before it" in capsys.readouterr().err
     assert len(list(Path("run/checkpoints").glob("damaged-*"))) == 1
-    for folder in stored.checkpoint_folders(Path("run")):
+    for folder in checkpoint_folders(Path("run")):
         (folder / name).write_bytes(b"")
     with pytest.raises(ConfigError, match="every checkpoint"):
         resume("train.total_steps=170")

@@ -3,7 +3,6 @@ from pathlib import Path
 import pytest
 
 from collectors.support import machine
-from offpolicy.training.threads import free_threads
 
 VERSION_2 = {"cpu.max": "300000 100000", "memory.max": "900", "memory.current": "500"}
 VERSION_2 |= {"memory.stat": "anon 300\ninactive_file 150\nactive_file 50\n"}
@@ -22,11 +21,3 @@ def test_container_limits_are_heeded(files, cores, monkeypatch):
     monkeypatch.setattr(machine, "allowed_cpus", lambda: list(range(8)))
     assert machine.usable_cores() == cores
     assert (machine.available_memory() == 600) is (files is not UNLIMITED)
-
-
-@pytest.mark.parametrize(
-    ("cores", "cpus", "own", "foreign", "threads"),
-    [(2, 2, 0.05, 0, 2), (2, 2, 1, 0, 1), (2, 2, 0, 1, 1), (4, 64, 2, 30, 2), (2, 2, 2, 2, 1)],
-)
-def test_only_busy_processes_are_charged_a_core(cores, cpus, own, foreign, threads):
-    assert free_threads(cores, cpus, own, foreign) == threads

@@ -1,15 +1,11 @@
-import pickle
-
-import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from offpolicy.collection.pacer import Pacer, Schedule
+from offpolicy.config.loading import load
 from offpolicy.replay.buffer import buffer_from_ring
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.ring import Ring
-from offpolicy.shared.weights import WeightsBoard
 from tests.helpers import numbered
 
 RATIOS = st.sampled_from([0.1, 0.25, 1 / 3, 0.7, 1.0, 2.5, 20.0])
@@ -35,8 +31,9 @@ def test_claims_count_until_they_are_released_and_prefilled_rows_never_do():
     ring = Ring.create(Layout(3, 2), 100)
     buffer, _ = buffer_from_ring(ring, 0, None)
     buffer.add(**numbered(range(30)))
-    pacer = Pacer(ring, collectors=2, env_steps=0, random_until=6, total_steps=18)
-    pacer.allow(18)
+    config = load(["collectors.count=2", "train.learning_starts=36", "train.total_steps=18"])
+    pacer = Pacer(ring, config, num_envs=4, updates=0)
+    pacer.allow(updates=0)
     assert pacer.claim(0, 4, max_steps=9, ignore_limit=False) == (2, 0, True)
     assert pacer.claim(1, 4, max_steps=9, ignore_limit=False) == (3, 8, False)
     assert pacer.claim(0, 4, max_steps=9, ignore_limit=False).vector_steps == 0
@@ -46,17 +43,3 @@ def test_claims_count_until_they_are_released_and_prefilled_rows_never_do():
     assert (pacer.env_steps, pacer.collection_over) == (20, False)
     pacer.release(0)
     assert pacer.collection_over
-
-
-@pytest.mark.usefixtures("each_kind_of_memory")
-def test_weights_reach_a_handle_once_for_each_version():
-    board = WeightsBoard(3)
-    reader = pickle.loads(pickle.dumps(board))
-    assert reader.newer_than(0) is None
-    board.publish(np.ones(3), step=10)
-    version, step, weights = reader.newer_than(0)
-    assert reader.newer_than(version) is None
-    for value in (2, 3):
-        board.publish(np.full(3, value), step=10 * value)
-    assert (step, weights.tolist()) == (10, [1, 1, 1])
-    assert reader.newer_than(version)[1:][0] == 30
