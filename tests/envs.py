@@ -180,6 +180,14 @@ class Spot(gym.Env):
         return self._show(), reward, self.t == 5, False, {}
 
 
+class Glimpse(Sampled):
+    """The smallest image beside a vector, which keeps a stored run small."""
+
+    def __init__(self):
+        image = spaces.Box(0, 255, (8, 8, 3), np.uint8)
+        super().__init__(spaces.Dict(image=image, state=spaces.Box(-1, 1, (2,))))
+
+
 class Reach(gym.Env):
     """A goal env: a point in the plane, with a sparse reward."""
 
@@ -231,7 +239,7 @@ class BatchedCounter:
         return self.obs, ended * 0 + 1.0, ended & False, ended, info
 
 
-for kind in (Counter, Probe, Spot, Reach, BatchedCounter):
+for kind in (Counter, Probe, Spot, Glimpse, Reach, BatchedCounter):
     if f"{kind.__name__}-v0" not in gym.registry:
         gym.register(f"{kind.__name__}-v0", f"tests.envs:{kind.__name__}")
 

@@ -13,10 +13,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from offpolicy.config.loading import load, to_yaml
     from offpolicy.config.sources import presets
+    from offpolicy.storage.kept_presets import kept_presets
 
     if arguments.list:
         for name, path in presets().items():
             print(f"{name:<18}{path.read_text().splitlines()[0].removeprefix('# ')}")
     else:
-        print(to_yaml(load(arguments.sources, find_env=True)), end="")
+        print(to_yaml(load(arguments.sources, find_env=True, kept_presets=kept_presets)), end="")
     return 0

@@ -1,17 +1,21 @@
 """From sources to a checked `Config`, with all problems reported together."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from offpolicy.config import checks, documents
 from offpolicy.config.algorithms import BUILT_IN, PAPER_POLICY_DELAY, TD3_DEFAULTS
 from offpolicy.config.documents import MAX_DEPTH, Bare
-from offpolicy.config.schema import FREE_FORM, PATH, Config, assign, keys_with, value_of
-from offpolicy.config.sources import Assignment, Sources
+from offpolicy.config.schema import FREE_FORM, PATH, SETTINGS, Config, assign, keys_with, value_of
+from offpolicy.config.sources import Assignment, Sources, presets
 from offpolicy.config.values import convert, free_form
+from offpolicy.console import say
 from offpolicy.errors import ConfigError
+
+KeptPresets = Callable[[Config], Mapping[str, str]]
 
 
 def load(
@@ -20,12 +24,46 @@ def load(
     find_env: bool = False,
     find_learner: bool = False,
     in_sweep: bool = False,
+    kept_presets: KeptPresets | None = None,
 ) -> Config:
-    """Later sources win, and overrides win over all others."""
+    """Later sources win, and overrides win over all others.
+
+    `kept_presets` is shown the config, and gives the text of presets to read in place of ours.
+    """
     read = Sources(sources)
-    config, problems = Config(), read.problems
+    config, origins, failed = _merge(read)
+    if kept_presets and (earlier := _earlier_presets(read, kept_presets(config))):
+        read, current = Sources(sources, read.documents | earlier), config
+        config, origins, failed = _merge(read)
+        if kept := [key for key in SETTINGS if value_of(config, key) != value_of(current, key)]:
+            say(f"the presets have changed since the stored run, which keeps its {', '.join(kept)}")
+    problems = read.problems
     if read.axes and not in_sweep:
         problems.append(f"{read.axes[0].origin}this config has a sweep; run `offpolicy sweep`")
+    found = list(checks.problems(config))
+    if find_env and not any(key == "env.wrappers" for key, _ in found):
+        found += checks.env_problems(config)
+    if find_env or find_learner:
+        found += checks.learner_problems(config)
+    problems += [origins.get(key, "") + text for key, text in found if key not in failed]
+    if problems:
+        raise ConfigError(*dict.fromkeys(problems))
+    return config
+
+
+def _earlier_presets(read: Sources, texts: Mapping[str, str]) -> dict[Path, Any]:
+    """Nothing, if the presets that were read have not changed."""
+    paths = {path: name for name, path in presets().items() if name in texts}
+    earlier = {
+        path: documents.parse(texts[paths[path]], str(path))
+        for path in paths.keys() & read.documents.keys()
+    }
+    return earlier if any(read.documents[path] != one for path, one in earlier.items()) else {}
+
+
+def _merge(read: Sources) -> tuple[Config, dict[str, str], set[str]]:
+    """The unchecked config, where each key was set, and the keys whose values were refused."""
+    config, problems = Config(), read.problems
     origins = {assignment.key: assignment.origin for assignment in read.assignments}
     failed: set[str] = set()
     interpolated: dict[str, str] = {}
@@ -62,15 +100,7 @@ def load(
     for key in keys_with(PATH):
         if path := value_of(config, key):
             assign(config, key, os.path.expanduser(path))
-    found = list(checks.problems(config))
-    if find_env and not any(key == "env.wrappers" for key, _ in found):
-        found += checks.env_problems(config)
-    if find_env or find_learner:
-        found += checks.learner_problems(config)
-    problems += [origins.get(key, "") + text for key, text in found if key not in failed]
-    if problems:
-        raise ConfigError(*dict.fromkeys(problems))
-    return config
+    return config, origins, failed
 
 
 def to_yaml(config: Config, leave_out: Sequence[str] = ()) -> str:

@@ -42,7 +42,9 @@ def is_preset_axis(key: str) -> bool:
 
 
 class Sources:
-    def __init__(self, sources: Sequence[Any]) -> None:
+    def __init__(self, sources: Sequence[Any], known: Mapping[Path, Any] | None = None) -> None:
+        """`known` holds documents that stand in for the files at their paths."""
+        self.documents = dict(known or {})
         self.assignments: list[Assignment] = []
         self.axes: list[Assignment] = []  # the entries of `sweep:` sections
         self.problems: list[str] = []
@@ -86,7 +88,9 @@ class Sources:
         self._files_read += 1
         if self._files_read > MAX_FILES:
             raise ConfigError(f"{origin}a config may be made of at most {MAX_FILES} files")
-        document = documents.read_file(path)
+        if path not in self.documents:
+            self.documents[path] = documents.read_file(path)
+        document = self.documents[path]
         if isinstance(document, Mapping):
             self._add_document(document, str(path), path.parent, (*chain, path.resolve()))
         elif not is_null(document):

@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from offpolicy.config.sources import Assignment, Sources, is_override, is_preset
 from offpolicy.config.values import free_form
 from offpolicy.errors import ConfigError
 from offpolicy.storage import resume_rules
+from offpolicy.storage.kept_presets import kept_presets
 from offpolicy.storage.run_folder import CONFIG
 
 MAX_POINTS = 10_000
@@ -60,15 +61,22 @@ def points(sources: Sequence[str], overs: Sequence[str], out: Path) -> list[Poin
     for choices in itertools.product(*axes):
         name = _folder_name("__".join(choice.label for choice in choices))
         try:
-            config = load([*sources, *(c.source for c in choices)], find_env=True, in_sweep=True)
+            found.append(_point([*sources, *(choice.source for choice in choices)], out / name))
         except ConfigError as error:
             problems += error.problems
-            continue
-        config.run_dir, config.resume = str(out / name), True
-        found.append(Point(name, config))
     if problems := problems or list(_clashes(found)):
         raise ConfigError(*dict.fromkeys(problems))
     return found
+
+
+def _point(sources: Sequence[Any], folder: Path) -> Point:
+    def placed(config: Config) -> Config:
+        return replace(config, run_dir=str(folder), resume=True)
+
+    config = load(
+        sources, find_env=True, in_sweep=True, kept_presets=lambda one: kept_presets(placed(one))
+    )
+    return Point(folder.name, placed(config))
 
 
 def split_values(text: str) -> list[str]:

@@ -20,7 +20,8 @@ from offpolicy.config.schema import Config
 from offpolicy.console import say
 from offpolicy.errors import CallbackError, ConfigError, TrainingError
 from offpolicy.storage import resume_rules
-from offpolicy.storage.run_folder import CONFIG, RunFolder, Summary
+from offpolicy.storage.kept_presets import kept_presets, presets_to_keep
+from offpolicy.storage.run_folder import CONFIG, PRESETS, RunFolder, Summary
 from offpolicy.training.stop import StopRequest
 
 
@@ -49,7 +50,7 @@ def train_until(
     make_env: Callable[..., Any] | None = None,
     on_metrics: Callable[[dict[str, float]], object] | None = None,
 ) -> Summary:
-    config = load(sources, find_env=make_env is None, find_learner=True)
+    config = load(sources, find_env=make_env is None, find_learner=True, kept_presets=kept_presets)
     env_setup = EnvSetup.of(config, make_env)
     stop.max_seconds = config.train.max_seconds
     with contextlib.closing(RunFolder(config)) as folder:
@@ -82,6 +83,7 @@ def _run(
     config: Config, folder: RunFolder, env_setup: EnvSetup, stop: StopRequest, on_metrics: Any
 ) -> Summary:
     if folder.is_new:  # from now on, however early it is stopped, the run can be resumed
+        folder.write(PRESETS, presets_to_keep(config))
         folder.write(CONFIG, _stored_form(config))
     collection = _collection(config, env_setup, stop)
     with contextlib.ExitStack() as stack:
