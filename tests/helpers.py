@@ -177,3 +177,9 @@ def full_disk(nbytes):
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def resume(*overrides, run_dir="run", **options):
+    return train(
+        f"{run_dir}/config.yaml", {"run_dir": run_dir, "resume": True}, *overrides, **options
+    )

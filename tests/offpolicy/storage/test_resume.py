@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 from pathlib import Path
@@ -7,17 +6,9 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from offpolicy import ConfigError, ReplayBuffer, bootstrap_mask, load_policy, train
+from offpolicy import ConfigError, ReplayBuffer, bootstrap_mask, load_policy
 from offpolicy.storage.run_folder import checkpoint_folders
-from tests.helpers import ROOT, checkpoint, numbered, records, small_run, stored_replay
-
-STORED = ROOT / "tests" / "stored" / "format-1"
-
-
-def resume(*overrides, run_dir="run", **options):
-    return train(
-        f"{run_dir}/config.yaml", {"run_dir": run_dir, "resume": True}, *overrides, **options
-    )
+from tests.helpers import checkpoint, numbered, records, resume, small_run, stored_replay
 
 
 def newest():
@@ -201,33 +192,3 @@ def test_init_from_takes_the_networks_and_warms_up_with_their_policy():
     torch.testing.assert_close(rows["actions"] * 2, torch.tensor(load_policy("run")(rows["obs"])))
     assert tuned["critic.mlp.layers.0.weight"].equal(source["critic.mlp.layers.0.weight"])
     assert tuned["critic_optimizer.steps"] == tuned["_extra_state"]["updates"] == 0
-
-
-def test_a_run_stored_in_format_1_still_opens_whole():
-    shutil.copytree(STORED / "run", "run")
-    expected = json.loads((STORED / "expected.json").read_text())
-    for best in (False, True):
-        action = load_policy("run", best=best)([0.6, 0.8, -1.0])
-        assert action.tolist() == pytest.approx(expected[f"action, best={best}"], abs=1e-5)
-    result = resume("train.total_steps=70")
-    assert (result.env_steps, result.updates) == (70, 50)
-    assert stored_replay()[:60]["rewards"].sum() == pytest.approx(expected["rewards"])
-    assert [record["step"] for record in records()] == [20, 40, 60, 70]
-
-
-def test_buffers_stored_in_format_1_still_open_whole():
-    saved = ReplayBuffer.load(STORED / "buffer.npz", seed=0)
-    rows = saved[:]
-    assert rows["obs"]["image"][:, 0, 0].tolist() == rows["cost"].tolist() == [2, 3, 4, 5]
-    assert [saved.episode_status(one) for one in saved.episode_ids()] == ["lost_start", "open"]
-    assert rows["episode_data"]["task"].tolist() == [0, 7, 7, 7]
-    assert sorted(set(saved.sample(200, beta=1)["weights"].tolist())) == [0.25, 1]
-    live = ReplayBuffer(4, 3, 2, path=shutil.copy(STORED / "live.bin", "live.bin"))
-    assert live[:]["rewards"].tolist() == [1, 2, 3]
-
-
-def test_a_stored_run_with_a_recipes_parts_acts_and_resumes():
-    shutil.copytree(STORED / "recipe-run", "run")
-    assert load_policy("run")([1, 0, 2]) == pytest.approx([1.42926], abs=1e-5)
-    assert resume("train.total_steps=80").updates == 15
-    assert checkpoint()["learner"]["values.normalizer._extra_state"]["count"] == 80

@@ -1,0 +1,86 @@
+"""What a release stored opens, whole, in every later one. Add to these tests; never edit one."""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import onnxruntime
+import pytest
+
+from offpolicy import ReplayBuffer, load_policy, train
+from offpolicy.commands.main import main
+from tests.helpers import ROOT, checkpoint, records, resume, stored_replay
+
+HERE = Path(__file__).parent
+STORED = HERE / "format-1"
+RUNS = json.loads((STORED / "expected-runs.json").read_text())
+
+
+def test_no_stored_file_has_changed_or_lacks_its_checksum():
+    """A new file's line is appended to the list, as `sha256sum` prints it from the root."""
+    listed = dict(reversed(line.split()) for line in (HERE / "SHA256SUMS").read_text().splitlines())
+    files = [
+        path for path in HERE.glob("*-[0-9]*/**/*") if path.is_file() and path.suffix != ".pyc"
+    ]
+    files.append(ROOT / "offpolicy" / "storage" / "first_presets.json")
+    assert listed == {
+        str(path.relative_to(ROOT)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files
+    }
+
+
+def test_a_run_stored_in_format_1_still_opens_whole():
+    shutil.copytree(STORED / "run", "run")
+    expected = json.loads((STORED / "expected.json").read_text())
+    for best in (False, True):
+        action = load_policy("run", best=best)([0.6, 0.8, -1.0])
+        assert action.tolist() == pytest.approx(expected[f"action, best={best}"], abs=1e-5)
+    result = resume("train.total_steps=70")
+    assert (result.env_steps, result.updates) == (70, 50)
+    assert stored_replay()[:60]["rewards"].sum() == pytest.approx(expected["rewards"])
+    assert [record["step"] for record in records()] == [20, 40, 60, 70]
+
+
+def test_buffers_stored_in_format_1_still_open_whole():
+    saved = ReplayBuffer.load(STORED / "buffer.npz", seed=0)
+    rows = saved[:]
+    assert rows["obs"]["image"][:, 0, 0].tolist() == rows["cost"].tolist() == [2, 3, 4, 5]
+    assert [saved.episode_status(one) for one in saved.episode_ids()] == ["lost_start", "open"]
+    assert rows["episode_data"]["task"].tolist() == [0, 7, 7, 7]
+    assert sorted(set(saved.sample(200, beta=1)["weights"].tolist())) == [0.25, 1]
+    live = ReplayBuffer(4, 3, 2, path=shutil.copy(STORED / "live.bin", "live.bin"))
+    assert live[:]["rewards"].tolist() == [1, 2, 3]
+
+
+def test_a_stored_run_with_a_recipes_parts_acts_and_resumes():
+    shutil.copytree(STORED / "recipe-run", "run")
+    assert load_policy("run")([1, 0, 2]) == pytest.approx([1.42926], abs=1e-5)
+    assert resume("train.total_steps=80").updates == 15
+    assert checkpoint()["learner"]["values.normalizer._extra_state"]["count"] == 80
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_stored_runs_act_as_they_did_and_their_own_command_goes_on(name):
+    shutil.copytree(STORED / name, "run")
+    expected, before = RUNS[name], checkpoint()
+    obs = stored_replay()[::5]["obs"]
+    for best in (False, True):
+        actions = load_policy("run", best=best)(obs).ravel().tolist()
+        assert actions == pytest.approx(expected[f"actions, best={best}"], abs=1e-5)
+    words = [*expected["sources"].split(), "run_dir=run", "resume=true", "train.total_steps=60"]
+    assert train(*words).updates == 2 * before["learner"]["_extra_state"]["updates"]
+    assert stored_replay()[:40:5]["rewards"].sum() == pytest.approx(expected["rewards"])
+    assert before["settings"].items() <= checkpoint()["settings"].items()
+    assert checkpoint()["learner"].keys() == before["learner"].keys()
+
+
+@pytest.mark.slow
+def test_an_export_has_the_names_metadata_and_actions_of_a_stored_one():
+    assert main(["export", str(STORED / "discrete-run"), "new.onnx"]) == 0
+    old, new = map(onnxruntime.InferenceSession, (str(STORED / "discrete.onnx"), "new.onnx"))
+    assert (
+        old.get_modelmeta().custom_metadata_map.items()
+        <= new.get_modelmeta().custom_metadata_map.items()
+    )
+    inputs = {"obs": stored_replay(STORED / "discrete-run")[:]["obs"].contiguous().numpy()}
+    assert new.run(["action"], inputs)[0].tolist() == old.run(["action"], inputs)[0].tolist()
