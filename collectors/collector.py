@@ -39,8 +39,8 @@ class Claim(NamedTuple):
 
 class Pacer(Protocol):
     def claim(self, num_envs: int, max_steps: int, ignore_limit: bool) -> Claim: ...
-    def release(self) -> None:
-        """Say that every step claimed is now stored, or will not be taken."""
+    def release(self, unstored: int) -> None:
+        """Say that all but so many of the steps claimed are now stored, or will not be taken."""
 
 
 @dataclass
@@ -125,8 +125,7 @@ class Collector:
     def flush(self, wait: bool = True) -> None:
         while self._unstored and self._sink.add(self._unstored[0], wait):
             del self._unstored[0]
-            if not self._unstored:
-                self._pacer.release()
+        self._pacer.release(sum(len(rows["rewards"]) for rows in self._unstored))
 
     def _roll(self, claim: Claim, cut_short: Callable[[], bool]) -> dict[str, Any]:
         envs, rollout = self.envs, self._chunk.start_rollout()

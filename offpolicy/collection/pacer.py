@@ -159,8 +159,8 @@ class Pacer:
             self._slot(collector)[CLAIMED] += steps * num_envs
         return Claim(steps, taken, random)
 
-    def release(self, collector: int) -> None:
-        self._slot(collector)[CLAIMED] = 0
+    def release(self, collector: int, unstored: int = 0) -> None:
+        self._slot(collector)[CLAIMED] = unstored
 
     def beat(self, collector: int, idle: bool = False) -> None:
         """Show a sign of life. While a collector is idle, waiting for others, it needs none."""

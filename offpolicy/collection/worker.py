@@ -46,8 +46,8 @@ class RunTies:
         self.beat()
         return claim
 
-    def release(self) -> None:
-        self._pacer.release(self._number)
+    def release(self, unstored: int) -> None:
+        self._pacer.release(self._number, unstored)
 
     def add(self, rows: dict[str, Any], wait: bool) -> bool:
         self.beat(idle=True)

@@ -32,7 +32,7 @@ class _Recording:
         self._buffer.add(**map_leaves(lambda column: column[:missing], rows))
         return True
 
-    def release(self) -> None:
+    def release(self, unstored: int) -> None:
         """Nobody else claims steps."""
 
     def newer_than(self, version: int) -> None:

@@ -64,5 +64,5 @@ class RemoteCollector:
         self._rows = map_leaves(np.ascontiguousarray, rows)
         return True
 
-    def release(self) -> None:
+    def release(self, unstored: int) -> None:
         """The claim is the relay's, which releases it once the rows are in the replay."""

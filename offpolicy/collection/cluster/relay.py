@@ -104,7 +104,7 @@ class Relay:
                 chunk = self._result(self._actor.collect.remote(claim, weights))
                 ties.add(chunk.rows, wait=True)
             finally:
-                ties.release()
+                ties.release(unstored=0)
             chunk.report.waited, waited = waited, 0.0
             self._inbox.put((self, CollectorReport(chunk.report, [])))
 
