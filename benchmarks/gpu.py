@@ -10,8 +10,9 @@ if __name__ == "__main__":
     for algo, mark in LEANRL_ON_H100.items():
         for transfer, compiled in (
             ("resident", "true"),
+            ("resident", "auto"),
+            ("pinned", "auto"),
             ("resident", "false"),
-            ("pinned", "false"),
         ):
             overrides = ["device=cuda", f"replay.transfer={transfer}", f"compile={compiled}"]
             found = job("training.ours", algo=algo, steps=10_000, overrides=overrides, **CHEETAH)()

@@ -82,9 +82,9 @@ def limit(algo, obs_dim, action_dim, hidden, batch, bf16=False):
 def has_bf16():
     import torch
 
-    from offpolicy.training import device as hardware
+    from offpolicy.training import device
 
-    return {"answer": hardware.has_bf16(torch.device("cpu"))}
+    return {"answer": device.has_bf16(torch.device("cpu"))}
 
 
 def versions(names):

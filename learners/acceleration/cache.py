@@ -47,7 +47,7 @@ def is_whole(entry: Path) -> bool:
 
 def _digest(folder: Path, pattern: str) -> str:
     digest = hashlib.sha256()
-    for path in sorted(folder.rglob(pattern)):
+    for path in sorted(filter(Path.is_file, folder.rglob(pattern))):
         digest.update(path.read_bytes())
     return digest.hexdigest()
 

@@ -1,6 +1,7 @@
 import copy
 import threading
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +12,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from collectors.shmem import workers
+from collectors.support import machine
 from offpolicy import ShmemVectorEnv
 from tests.envs import NESTED, OBSERVATION_SPACES, Counter, Sampled
 
@@ -134,3 +136,11 @@ def test_close_ends_a_worker_that_hangs():
         envs._workers.ask(envs._step_all, seconds=0.2)
     envs.close()
     assert psutil.Process().children() == before
+
+
+def test_a_containers_quota_bounds_the_workers(monkeypatch):
+    Path("cpu.max").write_text("200000 100000")
+    monkeypatch.setattr(machine, "CGROUP_ROOT", Path())
+    monkeypatch.setattr(machine, "allowed_cpus", lambda: list(range(64)))
+    monkeypatch.setattr(workers.Workers, "ask", lambda *_, **__: [0.0])  # its steps compute
+    assert workers.best_count([Counter] * 48) == 2

@@ -1,15 +1,38 @@
+from functools import partial
+
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from learners.acceleration.aot import CompiledStep
-from learners.acceleration.cuda_graph import CapturedStep, record_cuda_graph
+from collectors.support.tree import map_leaves
+from learners.acceleration import runners
+from learners.acceleration.cuda_graph import CapturedStep, CaptureError, record_cuda_graph
 from learners.acceleration.graph import trace
+from learners.interface import RunnerPlan
 from tests.envs import OBSERVATION_SPACES
 from tests.helpers import CUDA, wait_until
 from tests.learners.common import ALGORITHMS, EVERY_PART, VECTOR, make_batch, make_learner
 
 pytestmark = pytest.mark.slow
+
+
+def plan_with(**changes):
+    plan = {"plain": False, "use_cache": True, "compile": True, "required": False, "wait": False}
+    return RunnerPlan(**plan | {"threaded": False, "warn": pytest.fail} | changes)
+
+
+def accelerated(learner, **changes):
+    block = map_leaves(lambda column: column[None], make_batch(learner, seed=99))
+    return learner.accelerate(block, plan_with(**changes))
+
+
+def as_on_cuda(learner, **changes):
+    """The learner's runner chooses as it would there, though the tensors stay where they are."""
+    batch, device = learner.with_noise(make_batch(learner, seed=99)), learner.device
+    learner.device = torch.device("cuda")
+    learner._runner.accelerate(batch, plan_with(**changes))
+    learner.device = device
+    return learner._runner
 
 
 def assert_agree(fast, plain, tolerance=1e-5):
@@ -33,11 +56,10 @@ def assert_agree(fast, plain, tolerance=1e-5):
 def test_compiled_and_eager_updates_agree(algo, observation):
     parts = EVERY_PART | {"atoms": 11} if algo == "td3" else {}
     builder = make_learner(algo, observation, **parts)
-    step = CompiledStep(builder, make_batch(builder), threaded=algo == "sac")
-    assert not step.load()
-    step.start_building()
-    wait_until(lambda: not step.building(), 350)
-    assert step.failure is None
+    threaded = algo == "sac"
+    runner = accelerated(builder, threaded=threaded)
+    assert not runner.compiled
+    wait_until(lambda: not runner.poll(), 350)
     # Other values of these settings need no new library.
     changed = parts | {
         "pessimism": 0.2,
@@ -49,13 +71,13 @@ def test_compiled_and_eager_updates_agree(algo, observation):
         "seed": 4,
     }
     fast, plain = (make_learner(algo, observation, **changed) for _ in range(2))
-    fast.fast_step = CompiledStep(fast, make_batch(fast), threaded=algo == "sac")
-    assert fast.fast_step.load()
+    assert accelerated(fast, threaded=threaded, compile=False).compiled
+    fast.step = None  # so that only the library can make its updates
     assert_agree(fast, plain, 1e-4)
     with pytest.raises(ValueError, match="compiled for"):
         fast.update(make_batch(fast, rows=8))
     other = make_learner(algo, observation, alpha=0.2, **parts)
-    assert not CompiledStep(other, make_batch(other), threaded=algo == "sac").load()
+    assert not accelerated(other, threaded=threaded, compile=False).compiled
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
@@ -90,7 +112,7 @@ def record_on_cpu(step):
 @pytest.mark.parametrize(
     ("algo", "fuse"), [("sac", False), ("td3", False), ("discrete", False), ("sac", True)]
 )
-def test_captured_and_eager_updates_agree(algo, fuse, device):
+def test_captured_and_eager_updates_agree(algo, fuse, device, monkeypatch):
     def record_by_calling(step):
         outputs = {name: value.clone() for name, value in step().items()}
         return lambda: [outputs[name].copy_(value) for name, value in step().items()], outputs
@@ -98,12 +120,52 @@ def test_captured_and_eager_updates_agree(algo, fuse, device):
     parts = EVERY_PART | {"atoms": 11} if algo == "td3" else {}
     fast, plain = (make_learner(algo, device=device, **parts) for _ in range(2))
     record = record_cuda_graph if device == "cuda" else record_by_calling if fuse else record_on_cpu
-    fast.fast_step = CapturedStep(fast, make_batch(fast, seed=99), fuse, record)
+    capture = partial(CapturedStep, record=record)
+    monkeypatch.setattr(runners, "CapturedStep", capture)
+    assert as_on_cuda(fast, compile=fuse).compiled
     assert_agree(fast, plain, 1e-4 if device == "cpu" else 1e-3)
 
 
-def test_a_broken_capture_is_refused_and_leaves_the_learner_as_it_was():
-    learner, untouched = make_learner("sac"), make_learner("sac")
-    with pytest.raises(AssertionError):
-        CapturedStep(learner, make_batch(learner), False, lambda step: (lambda: None, step()))
+@pytest.mark.parametrize(
+    "frozen",
+    ["critic.", "acting.", "target_critic.", "target_actor.", "actor_optimizer.", "inputs"],
+)
+def test_a_capture_that_leaves_anything_out_is_refused(frozen):
+    learner, untouched = (make_learner("td3", policy_delay=1) for _ in range(2))
+    kept = [x.detach() for name, x in learner.tensors().items() if name.startswith(frozen)]
+
+    def record_badly(step):
+        start = [tensor.clone() for tensor in kept]
+        replay, outputs = record_on_cpu(step)
+
+        def replay_badly():
+            replay()
+            for tensor, value in zip(kept, start, strict=True):
+                tensor.copy_(value)
+
+        return replay_badly, outputs
+
+    def record_stale_inputs(step):
+        outputs = {name: value.clone() for name, value in step().items()}
+        return step, outputs
+
+    batch = learner.with_noise(make_batch(learner))
+    record, named = (record_badly, frozen[:-1]) if kept else (record_stale_inputs, "differs")
+    with pytest.raises(CaptureError, match=named + "|actor_loss" * (frozen == "critic.")):
+        CapturedStep(learner, batch, False, record)
     torch.testing.assert_close(learner.state_dict(), untouched.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(("works", "count"), [([True, False], 0), ([False], 1), ([], 2)])
+def test_cuda_falls_back_from_a_fused_graph_to_a_plain_one_to_eager(works, count, monkeypatch):
+    def capture(learner, batch, fuse):
+        if fuse not in works:
+            raise RuntimeError("no kernel image")
+        return CapturedStep(learner, batch, False, record_on_cpu)
+
+    monkeypatch.setattr(runners, "CapturedStep", capture)
+    learner, warnings = make_learner("sac"), []
+    assert as_on_cuda(learner, warn=warnings.append).compiled is bool(works)
+    assert ["no kernel image" in warning for warning in warnings] == [True] * count
+    assert_agree(learner, make_learner("sac"))
+    assert not as_on_cuda(make_learner("sac"), plain=True).compiled

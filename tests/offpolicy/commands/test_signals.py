@@ -27,16 +27,16 @@ import os, sys
 from offpolicy.commands.main import main
 from offpolicy.replay import files
 
-write, saves = files.write, []
+write, saves = files.Snapshot.write, []
 
-def dying(file, *arguments):
-    write(file, *arguments)
+def dying(snapshot, file, pieces):
+    write(snapshot, file, pieces)
     saves.append(file)
     if len(saves) == 2:
         file.truncate(1000)
         os.kill(os.getpid(), 9)
 
-files.write = dying
+files.Snapshot.write = dying
 main(sys.argv[1:])
 """
 

@@ -248,3 +248,9 @@ def test_any_input_gives_a_config_that_round_trips_or_a_config_error(pairs, form
     assert to_yaml(load([file(to_yaml(config))])) == to_yaml(config).replace(
         "delay: auto", "delay: 1"
     )
+
+
+def test_an_algorithms_preset_sets_only_its_name():
+    assert load(["fast", "sac"]) == load(["sac", "fast"]) == load(["fast"])
+    assert load(["sac", "algo.name=td3"]) == load(["td3"])
+    assert load(["td3", "algo.name=sac"]) == load([])

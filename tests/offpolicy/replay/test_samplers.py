@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from offpolicy import ReplayBuffer, bootstrap_mask
-from offpolicy.replay.buffer import buffer_from_ring
+from offpolicy.replay.buffer import buffer_from_ring, ring_of
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.priorities import SumTree
 from offpolicy.replay.ring import Ring
@@ -189,3 +189,16 @@ def test_a_buffer_alone_can_be_traced():
     names = [event["name"] for event in events if event["ph"] == "X"]
     assert names == ["replay/add", "replay/sample_indices", "replay/sample"]
     assert "add" not in vars(buffer)
+
+
+def test_compute_reward_runs_without_the_lock():
+    buffer = ReplayBuffer(8, {"achieved_goal": 1, "desired_goal": 1}, 1)
+    goals = dict.fromkeys(("achieved_goal", "desired_goal"), np.zeros((4, 1)))
+    buffer.add(goals, np.zeros((4, 1)), np.ones(4), goals, np.zeros(4), np.zeros(4))
+
+    def is_locked(achieved, desired, infos):
+        return np.full(len(infos), ring_of(buffer).lock.is_held())
+
+    assert not buffer.sample(4, hindsight=1, compute_reward=is_locked)["rewards"].any()
+    with ring_of(buffer).lock:
+        assert buffer.sample(4, hindsight=1, compute_reward=is_locked)["rewards"].all()

@@ -1,5 +1,8 @@
+import errno
+import operator
 import os
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -159,6 +162,25 @@ def test_a_damaged_checkpoint_is_passed_over_and_kept(name, capsys):
         (folder / name).write_bytes(b"")
     with pytest.raises(ConfigError, match="every checkpoint"):
         resume("train.total_steps=170")
+
+
+@pytest.mark.parametrize("fault", [MemoryError(), OSError(errno.EIO, "Input/output error")])
+@pytest.mark.parametrize("name", ["state.pt", "replay.npz"])
+@pytest.mark.parametrize("stage", ["_EndRecData", "ZipExtFile.read"])
+def test_a_failing_disk_or_memory_is_named_and_is_no_damage(fault, name, stage, monkeypatch):
+    small_run("checkpoint.every=100")
+    before, real = sorted(Path("run").rglob("*")), operator.attrgetter(stage)(zipfile)
+
+    def failing(source, *arguments):
+        path = source.name if stage == "_EndRecData" else source._fileobj._file.name
+        if str(path).endswith(f"{newest().name}/{name}"):
+            raise fault
+        return real(source, *arguments)
+
+    monkeypatch.setattr(f"zipfile.{stage}", failing)
+    with pytest.raises(ConfigError, match=f"{name} cannot be read .(out of memory|.*Input/output)"):
+        resume("train.total_steps=160")
+    assert sorted(Path("run").rglob("*")) == before
 
 
 class Payload:

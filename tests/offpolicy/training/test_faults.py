@@ -68,13 +68,20 @@ def test_a_nan_loss_stops_the_run_and_the_last_good_checkpoint_stays(monkeypatch
     assert np.isfinite(load_policy("run")(np.zeros(3)))
 
 
-def test_running_out_of_device_memory_names_the_settings(monkeypatch):
-    def exhausted(*_):
-        raise torch.OutOfMemoryError
+def test_running_out_of_memory_inside_an_update_leaves_the_last_good_checkpoint(monkeypatch):
+    step = SAC.step
+
+    def exhausted(learner, batch, train_actor):
+        metrics = step(learner, batch, train_actor and learner.updates < 20)
+        if learner.updates == 20:
+            raise torch.OutOfMemoryError
+        return metrics
 
     monkeypatch.setattr(SAC, "step", exhausted)
     with pytest.raises(TrainingError, match=r"Lower algo\.batch_size"):
-        small_run()
+        small_run("checkpoint.every=110")
+    state = checkpoint()["learner"]
+    assert state["critic_optimizer.steps"] == state["actor_optimizer.steps"] == 10
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -5,11 +6,12 @@ import pytest
 import torch
 
 from examples.ddpg import DDPG
+from learners.sac import SAC
 from offpolicy import ConfigError, TrainingError, load_policy, train
 from offpolicy.commands.main import main
 from offpolicy.storage.format import read_stored
 from offpolicy.storage.run_folder import STATE, checkpoint_folders
-from tests.helpers import checkpoint, records, small_run, small_words
+from tests.helpers import ROOT, Command, checkpoint, records, small_run, small_words, stored_replay
 
 pytestmark = pytest.mark.slow
 OWN = "algo.name=examples.ddpg:DDPG"
@@ -34,6 +36,38 @@ class Counting(DDPG):
 
     def update(self, batch):
         return {"rows": self.rows}
+
+
+class Scribbling(DDPG):
+    def observe(self, rows):
+        rows["obs"].fill_(7)
+
+
+class TunedSAC(SAC):
+    def step(self, batch, train_actor):
+        return super().step(batch, train_actor) | {"mine": torch.ones(())}
+
+
+def test_observe_gets_copies():
+    small_run(f"{HERE}:Scribbling")
+    assert (stored_replay()[:]["obs"][:, :2].abs() <= 1).all()
+
+
+def test_a_subclass_of_our_sac_trains():
+    assert small_run(f"{HERE}:TunedSAC", "algo.normalize_obs=true").updates == 50
+    assert records()[-1]["train/mine"] == 1
+
+
+def test_collectors_find_a_learner_in_the_working_directory_for_a_script_elsewhere():
+    shutil.copy(ROOT / "examples" / "ddpg.py", "my_learner.py")
+    Path("elsewhere").mkdir()
+    Path("elsewhere/script.py").write_text(
+        "import sys, gymnasium, offpolicy\n"
+        "offpolicy.train(*sys.argv[1:], make_env=lambda: gymnasium.make('Pendulum-v1'))"
+    )
+    words = small_words("algo.name=my_learner:DDPG", "collectors.count=1")
+    with Command(*words, python=["elsewhere/script.py"]) as command:
+        assert command.finish() == 0, command.stderr
 
 
 def test_the_ddpg_example_learns_and_is_played_and_exported():

@@ -178,13 +178,24 @@ def test_losses_are_logged_though_no_episode_ends():
     assert "rollout/ep_rew_mean" not in records()[-1]
 
 
-def test_the_best_policy_is_that_of_the_best_evaluation():
-    small_run("eval.episodes=1", "eval.every=25", "train.learning_starts=10", "algo.lr=0.03")
-    best = torch.load("run/checkpoints/best.pt")
-    assert best["eval_return"] == max(
-        r["eval/mean_reward"] for r in records() if "eval/mean_reward" in r
-    )
-    assert load_policy("run", best=True)(np.zeros((7, 3))).shape == (7, 1)
+@pytest.mark.parametrize("single", [False, True])
+def test_best_pt_holds_the_weights_of_the_best_evaluation_and_not_the_newest(single, monkeypatch):
+    def act_by_the_count(learner, batch):
+        """An episode pays its action, which is highest after 20 updates."""
+        learner.updates += 1
+        last = learner.actor.mlp.layers[-1]
+        last.weight.data.zero_()
+        last.bias.data.fill_(np.arctanh(0.5 - abs(learner.updates - 20) / 100))
+        return {}
+
+    monkeypatch.setattr(ActorCritic, "update", act_by_the_count)
+    small_run(
+        "env={id: 'tests.envs:Probe-v0', kwargs: {kind: action}}", f"env.single_instance={single}",
+        "eval={episodes: 1, every: 5}", "train.learning_starts=5", "train.total_steps=45",
+    )  # fmt: skip
+    assert torch.load("run/checkpoints/best.pt")["eval_return"] == pytest.approx(0.5)
+    assert load_policy("run", best=True)([0.0]) == pytest.approx([0.5])
+    assert load_policy("run")([0.0]) == pytest.approx([0.3])
 
 
 @pytest.mark.slow
@@ -215,7 +226,7 @@ def test_all_samplers_together_train_through_each_backend(transfer, device, batc
     small_run(
         "env.id=tests.envs:Reach-v0", "env.actor_keys=observation,desired_goal", "algo.n_step=2",
         f"replay={{transfer: {transfer}, sampler: prioritized, hindsight: 0.5}}",
-        f"device={device}",
+        f"device={device}", "compile=auto",
     )  # fmt: skip
     assert "warning" not in capsys.readouterr().err
     assert records()[-1]["time/compiled"] == (device == "cuda")
@@ -223,15 +234,6 @@ def test_all_samplers_together_train_through_each_backend(transfer, device, batc
     assert rewards[:, :8].mean() > rewards[:, 8:].mean() + 0.1
     with np.load(next(Path("run/checkpoints").glob("*/replay.npz"))) as content:
         assert len(np.unique(content["priorities"])) > 50
-
-
-def test_without_a_compiler_auto_is_quiet_and_true_says_so(monkeypatch, capsys):
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    monkeypatch.setattr("offpolicy.training.device.COMPILE_SECONDS", 0)
-    assert small_run("compile=auto", "algo.hidden=7").updates == 50
-    assert "compil" not in capsys.readouterr().err
-    assert small_run("compile=true", "algo.hidden=7", "run_dir=again").updates == 50
-    assert "no C++ compiler" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")

@@ -1,0 +1,75 @@
+import pytest
+import torch
+
+from learners.networks.inputs import random_shift
+from learners.networks.normalizers import Normalizer, RewardNormalizer, SparseNormalizer
+from tests.envs import OBSERVATION_SPACES
+from tests.learners.common import ALGORITHMS, make_batch, make_learner
+
+T = torch.tensor
+
+
+def test_statistics_in_pieces_equal_those_of_all_rows():
+    rows, normalizer = torch.cat([torch.randn(100, 2), 50 + torch.randn(100, 2)]), Normalizer(2)
+    for piece in rows.split([1, 99, 30, 70]):
+        normalizer.observe(piece)
+    torch.testing.assert_close(normalizer(rows), (rows - rows.mean(0)) / rows.std(0, correction=0))
+
+
+def test_a_shift_moves_each_image_and_repeats_its_edge():
+    images = torch.arange(9).view(1, 1, 3, 3).repeat(2, 1, 1, 1)
+    moved = random_shift(images, T([[1, 0], [0, -1]]))[:, 0].tolist()
+    assert moved == [[[3, 4, 5], [6, 7, 8], [6, 7, 8]], [[0, 0, 1], [3, 3, 4], [6, 6, 7]]]
+
+
+def test_bf16_rounds_only_the_hidden_products():
+    exact, rounded = make_learner("sac"), make_learner("sac", bf16=True)
+    for learner in (exact, rounded):
+        learner.critic.mlp.layers[-1].bias.data += 1000
+    found, expected = (
+        learner.update(make_batch(learner))["errors"] for learner in (rounded, exact)
+    )
+    assert not found.equal(expected)
+    torch.testing.assert_close(found, expected, atol=0.02, rtol=0)  # bf16 would step by 4 here
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_silu_is_the_critics_alone(algo):
+    learner = make_learner(algo, hidden=(4,), critic_activation="silu")
+    for network, activate in [
+        (learner.critic, lambda x: x * x.sigmoid()),
+        (learner.target_critic, lambda x: x * x.sigmoid()),
+        (learner.actor, lambda x: x.clamp(min=0)),
+    ]:
+        first, last = network.mlp.layers
+        rows = torch.linspace(-9, 9, 5)[:, None].expand(-1, first.weight.shape[-2])
+        torch.testing.assert_close(network.mlp(rows), last(activate(first(rows))))
+
+
+def test_a_mostly_silent_input_is_damped_and_a_busy_one_is_not():
+    rows, normalizer = T([[1.0, 4, 0], [3, 0, 0], [1, 0, 0], [3, 0, 0]]), SparseNormalizer(3)
+    for piece in rows.split([1, 3]):
+        normalizer.observe(piece)
+    torch.testing.assert_close(normalizer(rows).std(0, correction=0), T([1, 0.25, 0]))
+
+
+@pytest.mark.parametrize(("gamma", "reward"), [(0.9, 1), (0.99, 0.1), (1, 0.01)])
+def test_a_steady_reward_of_any_size_is_scaled_to_one_value(gamma, reward):
+    normalizer = RewardNormalizer(gamma)
+    normalizer.observe(torch.zeros(1))
+    assert normalizer(T(3.0)) == 3
+    normalizer.observe(torch.full((9999,), -500.0))
+    assert normalizer(T(-500.0)) == pytest.approx(-reward, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["float64", "channels last"])
+def test_the_size_is_that_of_the_built_networks_and_of_a_real_update(name):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    learner = make_learner("sac", OBSERVATION_SPACES[name], hidden=(128, 128), atoms=51)
+    size = learner.size(learner.spaces, learner.settings)
+    trained = [*learner.actor.parameters(), *learner.critic.parameters()]
+    assert size.parameters == sum(tensor.numel() for tensor in trained)
+    with FlopCounterMode(display=False) as counter:
+        learner.update(make_batch(learner))
+    assert 16 * size.flops_per_row == pytest.approx(counter.get_total_flops(), rel=0.2)

@@ -1,0 +1,105 @@
+"""Each algorithm's step against its reference, and the proof that this needs every line of it."""
+
+import ast
+import inspect
+import sys
+import textwrap
+
+import pytest
+import torch
+
+from collectors.support.tree import map_leaves
+from tests.envs import OBSERVATION_SPACES
+from tests.learners import references
+from tests.learners.common import ALGORITHMS, make_batch, make_learner
+
+# Large and all different, so that any mix-up shows.
+SETTINGS = {"gamma": 0.9, "tau": 0.3, "lr": 0.01, "actor_lr": 0.02, "initial_alpha": 0.4}
+SETTINGS |= {"target_noise": 0.9, "target_noise_clip": 1.1, "policy_delay": 2}
+CLOSE = {"atol": 1e-4, "rtol": 1e-4}  # a hundredth of one step of Adam
+
+
+def check_against_reference(learner):
+    generator = torch.Generator().manual_seed(0)
+    for name, tensor in learner.named_parameters():
+        if name.startswith("target_"):  # or a target could pass for its network
+            tensor += 0.1 * torch.randn(tensor.shape, generator=generator)
+    with_gradients = []
+    learner.target_critic.register_forward_hook(
+        lambda *_: with_gradients.append(torch.is_grad_enabled())
+    )
+    reference = getattr(references, type(learner).__name__)(learner)
+    for number in range(1, 5):
+        batch = make_batch(learner, seed=number) | {"weights": torch.rand(16, generator=generator)}
+        metrics = learner.update(batch)
+        expected = reference.update(learner.with_noise(batch), train_actor=number % 2 == 0)
+        assert metrics.keys() == expected.keys()
+        torch.testing.assert_close(metrics, expected, **CLOSE)
+        weights = references.networks_of(learner).state_dict()
+        torch.testing.assert_close(weights, reference.nets.state_dict(), **CLOSE)
+        if hasattr(learner, "temperature"):
+            torch.testing.assert_close(learner.temperature.log_alpha, reference.log_alpha, **CLOSE)
+    assert not any(with_gradients)
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_an_update_is_that_of_its_paper(algo):
+    check_against_reference(make_learner(algo, **SETTINGS))
+
+
+class Deletion(ast.NodeTransformer):
+    """Drops the statement on a line. Of an `if` or a `with`, only that line goes."""
+
+    def __init__(self, line):
+        self.line = line
+
+    def visit(self, node):
+        if isinstance(node, ast.stmt) and node.lineno == self.line:
+            return getattr(node, "body", ast.copy_location(ast.Pass(), node))
+        return self.generic_visit(node)
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_that_check_fails_without_any_one_line_of_the_step(algo, monkeypatch):
+    kind = type(make_learner(algo))
+    source = textwrap.dedent(inspect.getsource(kind.step))
+    lines = {node.lineno for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt)}
+    survivors = []
+    for line in [0, *sorted(lines - {1})]:  # line 0 deletes nothing, and 1 is the `def`
+        names = dict(vars(sys.modules[kind.__module__]))
+        exec(compile(Deletion(line).visit(ast.parse(source)), "step", "exec"), names)
+        monkeypatch.setattr(kind, "step", names["step"])
+        try:
+            check_against_reference(make_learner(algo, **SETTINGS))
+        except (AssertionError, AttributeError, NameError):
+            continue
+        survivors.append(line)
+    assert survivors == [0]
+    assert len(lines) > 15
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_an_update_shifts_each_image_and_each_next_image_by_its_own_draw(algo):
+    images = OBSERVATION_SPACES["channels last"]
+    shifting, plain = (make_learner(algo, images, image_shift=shift) for shift in (2, 0))
+    batch = make_batch(plain)
+    found, shifts = shifting.update(batch), shifting.with_noise(batch)["shifts"]
+    assert shifts.unique().tolist() == [-2, -1, 0, 1, 2]
+    assert not shifts[0].equal(shifts[1])
+    for name, offsets in zip(("obs", "next_obs"), shifts + 2, strict=True):
+        padded = torch.nn.functional.pad(batch[name].movedim(3, 1), [2] * 4, "replicate")
+        crops = [x[:, i : i + 12, j : j + 10] for x, (i, j) in zip(padded, offsets, strict=True)]
+        batch[name] = torch.stack(crops).movedim(1, 3)
+    torch.testing.assert_close(found, plain.update(batch))
+
+
+@pytest.mark.parametrize(("stop", "updates"), [(False, 5), (True, 1)])
+def test_a_block_is_its_updates_one_by_one(stop, updates):
+    whole, single = (make_learner("td3", OBSERVATION_SPACES["nested"]) for _ in range(2))
+    batches = [make_batch(whole, seed=seed) for seed in range(5)]
+    block = map_leaves(lambda *columns: torch.stack(columns), *batches)
+    metrics = whole.update_block(block, lambda: stop)
+    results = [single.update(batch) for batch in batches[:updates]]
+    assert metrics["errors"].equal(torch.stack([one["errors"] for one in results]))
+    assert len(metrics.get("actor_loss", ())) == updates // 2
+    torch.testing.assert_close(whole.state_dict(), single.state_dict(), atol=0, rtol=0)
