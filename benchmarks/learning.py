@@ -35,28 +35,10 @@ PATHS = (
     "6000 replay.sampler=prioritized algo.n_step=3 algo.normalize_obs=true",
 )
 TD3_AS_ITS_CODE = "td3 halfcheetah algo.hidden=256,256 algo.lr=3e-4 algo.batch_size=256"
-FAST_WITHOUT = (
-    "algo.atoms=null",
-    "algo.n_step=1",
-    "algo.layer_norm=false",
-    "algo.normalize_obs=false algo.damp_sparse_obs=false",
-    "algo.pessimism=1",
-    "algo.tau=0.005",
-)
-EFFICIENT_WITHOUT = (
-    "algo.critic_activation=relu",
-    "algo.pessimism=1",
-    "algo.lr=1e-3",
-    "algo.atoms=null",
-)
 
 
 def at_100k(*commands):
     return {f"{command} train.total_steps=100000": SEEDS for command in commands}
-
-
-def ablation(command, changes, seeds=SEEDS):
-    return {f"{command} {change}".strip(): seeds for change in ("", *changes)}
 
 
 # For each section: the measure, the episodes behind a score, and the commands with their seeds.
@@ -68,20 +50,10 @@ SECTIONS = {
     ),
     "parity-hopper": ("mean_return", 20, at_100k("hopper algo.lr=1e-3")),
     "efficient": ("mean_return", 20, at_100k("efficient halfcheetah", "efficient walker2d")),
-    "efficient-ablation": (
-        "mean_return",
-        10,
-        ablation("efficient halfcheetah train.total_steps=30000", EFFICIENT_WITHOUT),
-    ),
     "fast-untuned": (
         "mean_return",
         20,
         at_100k("fast env.id=InvertedDoublePendulum-v5", "fast env.id=Reacher-v5"),
-    ),
-    "fast-ablation": (
-        "mean_return",
-        10,
-        ablation("fast walker2d train.total_steps=100000", FAST_WITHOUT, seeds=(1, 2)),
     ),
     "pendulum": ("mean_return", 20, dict.fromkeys(("pendulum", "td3 pendulum"), SEEDS)),
     "gpu": ("mean_return", 20, dict.fromkeys((SMALL_GPU, f"td3 {SMALL_GPU}"), SEEDS)),

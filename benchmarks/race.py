@@ -142,7 +142,7 @@ def time_table():
         "Env steps",
         "Fresh episodes",
     ]
-    header += ["Median, s", "SBX, estimated, s", "Sooner"]
+    header += ["Median, s", "SBX, estimated, s", "Speed-up"]
     return table(header, [*rows, ["Geometric mean", *[""] * 7, f"{mean:.1f}x"]])
 
 

@@ -66,7 +66,7 @@ def _compare_training(work, steps, peers, precisions, dims):
         yield row, [whole, f"{whole / lead['process_seconds']:.2f}x"]
 
 
-TRAINING_HEADER = ["", "Trainer", "Updates/s", "Ours in fp32 over it", "Share of the limit"]
+TRAINING_HEADER = ["", "Trainer", "Updates/s", "Speed-up in fp32", "Share of the limit"]
 TRAINING_HEADER += ["Start-up, s", "With a cold cache, s"]
 
 
@@ -87,7 +87,7 @@ def halfcheetah():
 def pendulum():
     steps, dims = {"ours": 10_000, "sbx": 10_000}, {"obs_dim": 3, "action_dim": 1}
     rows = _compare_training(PENDULUM | {"algo": "sac"}, steps, ["sbx"], ["fp32"], dims)
-    header = [*TRAINING_HEADER, "Whole process, s", "Over ours"]
+    header = [*TRAINING_HEADER, "Whole process, s", "Relative to ours"]
     return table(header, [row + whole for row, whole in rows])
 
 
@@ -98,7 +98,7 @@ def efficient():
 
     results = alternate({"sac": run("sac", 2000), "efficient": run("efficient", 3000)})
     plain, tuned = (one["speed"] for one in results.values())
-    header = ["", "`sac`", "`efficient`", "Its time per step, over plain SAC's"]
+    header = ["", "`sac`", "`efficient`", "Time per step, relative to `sac`"]
     return table(header, [["Env steps/s", plain, tuned, f"{plain / tuned:.2f}x"]])
 
 
@@ -120,7 +120,9 @@ def replay():
         ]
         for name, one in results.items()
     ]
-    return table(["Buffer", "`add` 16, µs", "Over ours", "`sample` 256, µs", "Over ours"], rows)
+    return table(
+        ["Buffer", "`add` 16, µs", "Relative to ours", "`sample` 256, µs", "Relative to ours"], rows
+    )
 
 
 def samplers():
@@ -145,7 +147,7 @@ def samplers():
             theirs = results[key]["sample"]
             beside = f"{peer}: {theirs}, {theirs / few[key]:.2f}x ours"
         rows.append([name, few[key], results["many"][key], beside])
-    return table(["Sampler", "1,000 episodes, µs", "100,000 episodes, µs", "Beside"], rows)
+    return table(["Sampler", "1,000 episodes, µs", "100,000 episodes, µs", "Compared with"], rows)
 
 
 def scaling():
@@ -215,7 +217,6 @@ def memory():
         ],
         ["All processes of that run once the replay is full, MB", run["when_full"]],
         [f"The same at step {run['later_step']}, MB", run["later"]],
-        ["Pause for its checkpoint, s", run["pause"]],
         ["From `offpolicy resume` to the running loop, s", run["resume"]],
         ["The learner's peak memory while resuming, replay included, MB", run["resume_peak"]],
         [f"Saving {big}, s", files["save"]],

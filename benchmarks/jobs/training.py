@@ -94,8 +94,7 @@ def versions(names):
 
 
 def full_run(capacity, steps, num_envs):
-    """Memory while a HalfCheetah run fills its replay and goes on; its checkpoint; its resume."""
-    import json
+    """Memory while a HalfCheetah run fills its replay and goes on; and its resume."""
     import subprocess
     import sys
 
@@ -118,7 +117,7 @@ def full_run(capacity, steps, num_envs):
         on_metrics=note_memory,
     )
     start = time.perf_counter()
-    more = [f"train.total_steps={steps + 4000}", "checkpoint.every=1000", "log.trace=true"]
+    more = [f"train.total_steps={steps + 4000}"]
     command = [sys.executable, "-m", "offpolicy", "resume", "run"]
     with subprocess.Popen([*command, *more], stderr=subprocess.PIPE, text=True) as resumed:
         for line in resumed.stderr:
@@ -126,9 +125,6 @@ def full_run(capacity, steps, num_envs):
                 resume_seconds = time.perf_counter() - start
                 status = open(f"/proc/{resumed.pid}/status").read()  # noqa: SIM115
                 peak = int(status.split("VmHWM:")[1].split()[0]) / 1e3
-    with open("run/trace.json") as file:
-        events = json.load(file)["traceEvents"]
-    pause = next(event["dur"] / 1e6 for event in events if event["name"] == "checkpoint")
     last_live = max(step for step in memory if step < steps)
     found = {"when_full": memory[capacity], "later": memory[last_live], "later_step": last_live}
-    return found | {"pause": pause, "resume": resume_seconds, "resume_peak": peak}
+    return found | {"resume": resume_seconds, "resume_peak": peak}

@@ -78,7 +78,7 @@ class SparseNormalizer(Normalizer):
 
 
 class RewardNormalizer(nn.Module):
-    """Scales rewards so that a steady one of their root mean square is worth `TYPICAL_VALUE`."""
+    """Rescales rewards by their running size, so that Q-values stay near `TYPICAL_VALUE`."""
 
     scale: Tensor
 
