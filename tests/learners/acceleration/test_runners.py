@@ -76,7 +76,7 @@ def test_compiled_and_eager_updates_agree(algo, observation):
     assert_agree(fast, plain, 1e-4)
     with pytest.raises(ValueError, match="compiled for"):
         fast.update(make_batch(fast, rows=8))
-    other = make_learner(algo, observation, alpha=0.2, **parts)
+    other = make_learner(algo, observation, **parts | {"alpha": 0.2, "layer_norm": False})
     assert not accelerated(other, threaded=threaded, compile=False).compiled
 
 
