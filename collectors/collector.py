@@ -105,7 +105,8 @@ class Collector:
         claim = self._pacer.claim(self.envs.count, self._options.rollout_len, not self.may_wait)
         if claim.vector_steps:
             self._refresh_weights()
-            self._unstored.append(self._roll(claim, cut_short))
+            with self.envs.scope:
+                self._unstored.append(self._roll(claim, cut_short))
             if not claim.random:
                 lag = max(claim.first_step - self._weights_step, 0)
                 self.report.add_to_mean("pacing/policy_lag", lag, 1)

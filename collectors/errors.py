@@ -5,5 +5,5 @@ class UnusableEnvError(ValueError):
     """The env, or how it was asked for, cannot be trained on. The message gives the remedy."""
 
 
-class NotFiniteError(ArithmeticError):
-    """The env returned NaN or an infinity."""
+class BadOutputError(ValueError):
+    """The env returned something that cannot be stored. The message names env, step and field."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from collectors.collector import ActingPolicy
-from collectors.envs.adapter import Envs, Episode
+from collectors.envs.adapter import CutEpisode, Envs, Episode
 
 
 @dataclass(frozen=True)
@@ -25,15 +25,17 @@ class EvaluationRun:
     """
 
     def __init__(self, envs: Envs, policy: ActingPolicy, plan: EvaluationPlan) -> None:
+        self._scope = envs.scope
         self._played: list[Episode] = []
         self._steps = self._play(envs, policy, plan)
 
     def advance(self, seconds: float) -> list[Episode] | None:
         """Take at least one step. Returns the episodes once all are played."""
         deadline = time.monotonic() + seconds
-        for _ in self._steps:
-            if time.monotonic() >= deadline:
-                return None
+        with self._scope:
+            for _ in self._steps:
+                if time.monotonic() >= deadline:
+                    return None
         return self._played
 
     def _play(self, envs: Envs, policy: ActingPolicy, plan: EvaluationPlan) -> Iterator[None]:
@@ -48,7 +50,8 @@ class EvaluationRun:
                     if ended.keys() >= set(wanted):
                         break
                 yield
-            ended = envs.episodes_so_far(wanted) | ended
+            cut = envs.episodes_so_far(wanted)
+            ended = {index: CutEpisode(*episode) for index, episode in cut.items()} | ended
             played += [ended[index] for index in wanted.tolist()]
             yield
 

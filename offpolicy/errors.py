@@ -18,6 +18,10 @@ class TrainingError(RuntimeError):
     """A run that started and could not go on. Commands exit with status 1."""
 
 
+class EnvCrashError(TrainingError):
+    """An env raised an exception."""
+
+
 class CallbackError(Exception):
     """Carries the exception of a user's `on_metrics` past the run's own error handling."""
 

@@ -15,6 +15,8 @@ EXTRAS = {
     "video": ["PIL", "imageio_ffmpeg", "pygame"],
     "onnx": ["onnx", "onnxruntime", "onnxscript"],
     "ray": ["ray"],
+    "wandb": ["wandb"],
+    "mlflow": ["mlflow"],
 }
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from collectors.support.signals import STOP_SIGNALS
 from tests.helpers import ROOT
 
 settings.register_profile(
@@ -33,7 +34,7 @@ def own_working_directory(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def own_signal_handlers():
     """The command line, called in this process, keeps its handlers to the end."""
-    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    before = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     yield
     for number, handler in before.items():
         signal.signal(number, handler)

@@ -1,5 +1,6 @@
 """Small envs with known answers. `tests.envs:Name-v0` finds each."""
 
+import fcntl
 import os
 import time
 from pathlib import Path
@@ -154,6 +155,48 @@ class Sampled(gym.Env):
 
     def render(self):
         return np.full((2, 2, 3), self.left, np.uint8)
+
+
+class Scripted(gym.Env):
+    """obs = [t, t] for 10 steps. `change` rewrites a step's result, given as a dict with `t`."""
+
+    observation_space = spaces.Box(-99, 99, (2,))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, change=lambda now: {}, observation_space=None, observe=None):
+        self.change, self.steps = change, 0
+        self.observation_space = observation_space or self.observation_space
+        self.observe = observe or (lambda t: np.float32([t, t]))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe(0), {}
+
+    def step(self, action):
+        self.t, self.steps = self.t + 1, self.steps + 1
+        result = {"obs": self.observe(self.t), "reward": 1.0, "terminated": False}
+        result |= {"truncated": self.t == 10, "info": {}}
+        return tuple(
+            (result | self.change({"t": self.t, "steps": self.steps})).get(key) for key in result
+        )
+
+
+class OnAPort(Scripted):
+    def __init__(self, rank, start):
+        super().__init__()
+        self.port = open(f"port-{rank}", "w")  # noqa: SIM115
+        fcntl.flock(self.port, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        note("built", f"{rank} {start}")
+
+    def close(self):
+        self.port.close()
+
+
+class Chatty(Scripted):
+    def step(self, action):
+        print("stepping", flush=True)
+        return super().step(action)
 
 
 class Spot(gym.Env):

@@ -39,6 +39,9 @@ SMALL = {
 }
 
 
+VECTORIZATIONS = ["sync", pytest.param("shmem", marks=pytest.mark.slow)]
+
+
 def small_run(*overrides, **options):
     return train(SMALL, *overrides, **options)
 

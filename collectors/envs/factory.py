@@ -1,6 +1,8 @@
 """Builds a user's envs, from an id or a function, alone or already batched."""
 
 import inspect
+import sys
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,9 +10,11 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from collectors.envs.checks import OLD_API, CheckedEnv
-from collectors.envs.lookup import find_wrapper, import_user_module
+from collectors.envs.checks import OLD_API
+from collectors.envs.lookup import enter_module, find_wrapper
 from collectors.errors import UnusableEnvError
+from collectors.support.display import prepare_offscreen_rendering
+from collectors.support.isolation import seed_global_generators
 
 
 @dataclass(frozen=True)
@@ -22,30 +26,45 @@ class EnvFactory:
     kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: list[Any] = field(default_factory=list)
     max_episode_steps: int | None = None
+    index_kwarg: str | None = None
+    seed_kwarg: str | None = None
 
-    def single(self) -> gym.Env:
+    def single(self, index: int, seed: int) -> gym.Env:
+        kwargs = self._prepare(index, seed)
         if isinstance(self.source, EnvSpec):
             if self.source.entry_point is None:
                 raise UnusableEnvError("the env is batched; set env.vectorization=native")
             limits = {"max_episode_steps": self.max_episode_steps, "disable_env_checker": True}
-            env = self._build(gym.make, self.source, **limits | self.kwargs)
-        else:
-            env = self._build(self.source, **self.kwargs)
-            if hasattr(env, "num_envs") and not isinstance(env, gym.Env):
-                raise UnusableEnvError("make_env gave a batched env; set env.vectorization=native")
-            if not isinstance(env, gym.Env):
-                detail = OLD_API if hasattr(env, "step") else "Return the env from it"
-                raise UnusableEnvError(f"make_env gave {env!r}, not a gymnasium.Env. {detail}")
-            if self.max_episode_steps:
-                env = gym.wrappers.TimeLimit(env, self.max_episode_steps)
-        return CheckedEnv(self._wrapped(env))
+            return self._wrapped(
+                self._build(gym.make, self.source, **limits | kwargs), self.wrappers
+            )
+        env, wrappers = self._build(self.source, **kwargs), list(self.wrappers)
+        if hasattr(env, "num_envs") and not isinstance(env, gym.Env):
+            raise UnusableEnvError("the factory gave a batched env; set env.vectorization=native")
+        if hasattr(env, "step") and not isinstance(env, gym.Env) and wrappers:
+            env = self._wrapped(env, [wrappers.pop(0)])  # an adapter, such as robosuite's
+        if not isinstance(env, gym.Env):
+            detail = OLD_API if hasattr(env, "step") else "Return the env from it"
+            raise UnusableEnvError(f"the factory gave {env!r}, not a gymnasium.Env. {detail}")
+        if self.max_episode_steps:
+            env = gym.wrappers.TimeLimit(env, self.max_episode_steps)
+        return self._wrapped(env, wrappers)
 
-    def batched(self, num_envs: int) -> Any:
-        return self._wrapped(self._bare_batch(num_envs))
+    def batched(self, num_envs: int, index: int, seed: int) -> Any:
+        return self._wrapped(self._bare_batch(num_envs, self._prepare(index, seed)), self.wrappers)
 
-    def _bare_batch(self, num_envs: int) -> Any:
+    def _prepare(self, index: int, seed: int) -> dict[str, Any]:
+        """Ready the process for a new env, and return its constructor's arguments."""
+        if callable(self.source) or "render" in repr((self.kwargs, self.source.kwargs)):
+            prepare_offscreen_rendering()
+        if self.module:
+            enter_module(self.module)
+        seed_global_generators(seed)
+        own = {self.index_kwarg: index, self.seed_kwarg: seed}
+        return self.kwargs | {name: value for name, value in own.items() if name}
+
+    def _bare_batch(self, num_envs: int, kwargs: dict[str, Any]) -> Any:
         create: Any = self.source
-        kwargs = dict(self.kwargs)
         if self.max_episode_steps:
             kwargs["max_episode_steps"] = self.max_episode_steps
         if isinstance(create, EnvSpec):
@@ -60,22 +79,39 @@ class EnvFactory:
         return self._build(create, **kwargs)
 
     def _build(self, create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if self.module:
-            import_user_module(self.module, "env.id")
         try:
             return create(*args, **kwargs)
         except (gym.error.DependencyNotInstalled, ImportError) as error:
             raise UnusableEnvError(f"the env needs something that is missing: {error}") from error
         except TypeError as error:
             if "unexpected keyword argument" in str(error) or "required positional" in str(error):
-                raise UnusableEnvError(f"env.kwargs or env.wrappers is wrong: {error}") from error
+                keys = (
+                    "env.kwargs"
+                    + ", env.index_kwarg" * bool(self.index_kwarg)
+                    + ", env.seed_kwarg" * bool(self.seed_kwarg)
+                )
+                raise UnusableEnvError(f"{keys} or env.wrappers is wrong: {error}") from error
+            raise
+        except AssertionError as error:
+            _explain_mujoco_version(error)
             raise
 
-    def _wrapped(self, env: Any) -> Any:
+    def _wrapped(self, env: Any, wrappers: list[Any]) -> Any:
         try:
-            for wrapper, kwargs in map(find_wrapper, self.wrappers):
+            for wrapper, kwargs in map(find_wrapper, wrappers):
                 env = self._build(wrapper, env, **kwargs)
         except BaseException:
             env.close()
             raise
         return env
+
+
+def _explain_mujoco_version(error: AssertionError) -> None:
+    """Gymnasium-Robotics 1.4 and robosuite 1.5 assert joint types in a way that MuJoCo 4 fails."""
+    version = getattr(sys.modules.get("mujoco"), "__version__", "0")
+    raised_in = traceback.extract_tb(error.__traceback__)[-1].filename
+    known = "gymnasium_robotics" in raised_in or "robosuite" in raised_in
+    if known and not str(error) and int(version.split(".")[0]) >= 4:
+        raise UnusableEnvError(
+            f"this task's library fails with MuJoCo {version}. Install mujoco==3.3.7"
+        ) from error

@@ -11,6 +11,10 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from collectors.errors import UnusableEnvError
+from collectors.support.isolation import EnvScope
+
+# A module that changes the working directory as it is imported wants its envs to run there.
+_import_directories: dict[str, str] = {}
 
 
 def import_user_module(name: str, setting: str) -> Any:
@@ -18,19 +22,37 @@ def import_user_module(name: str, setting: str) -> Any:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
-        return import_module(name)
-    except Exception as error:
+        with EnvScope():
+            before, module = os.getcwd(), import_module(name)
+            if os.getcwd() != before:
+                _import_directories[name] = os.getcwd()
+        return module
+    except (Exception, SystemExit) as error:
         raise UnusableEnvError(
             f"{setting} names the module {name!r}, which cannot be imported ({error!r}). "
             "Install it, or run from the folder that holds it"
         ) from None
 
 
-def find_spec(env_id: str) -> EnvSpec:
+def enter_module(name: str) -> None:
+    """Leave the process as importing the env's module would."""
+    if name not in sys.modules:
+        import_user_module(name, "env.id")
+    if directory := _import_directories.get(name):
+        os.chdir(directory)
+
+
+def find_env(env_id: str) -> EnvSpec | Callable[..., Any]:
+    """Read `Id`, `module:Id` or `module:function`."""
     module, _, name = env_id.rpartition(":")
-    if module:
-        import_user_module(module, "env.id")
+    imported = import_user_module(module, "env.id") if module else None
     if name not in gym.registry:
+        if callable(factory := getattr(imported, name, None)):
+            return factory
+        if imported and name.isidentifier():
+            close = difflib.get_close_matches(name, dir(imported), 1)
+            for known in close:
+                raise UnusableEnvError(f"env.id: {module} has no {name}; did you mean {known}?")
         by_lower_case = {known.lower(): known for known in gym.registry}
         close = difflib.get_close_matches(name.lower(), by_lower_case, 8)
         if close:  # the newest version of the closest name
@@ -38,7 +60,7 @@ def find_spec(env_id: str) -> EnvSpec:
             versions = [spec for spec in gym.registry.values() if spec.name == stem]
             hint = f"did you mean {max(versions, key=lambda spec: spec.version or 0).id}?"
         else:
-            hint = "for an env of your own, write module:Id, with the module that registers it"
+            hint = "for an env of your own, write module:Id if it registers one, or module:function"
         raise UnusableEnvError(f"env.id is {env_id!r}, which is not registered; {hint}")
     return gym.registry[name]
 

@@ -2,12 +2,14 @@
 
 import pickle
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from gymnasium import Env
+from gymnasium import Env, Space
+from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
+from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
 from collectors.errors import UnusableEnvError
 from collectors.shmem import infos
@@ -23,8 +25,8 @@ class ShmemVectorEnv(VectorEnv):
     """Gives the same trajectories as `SyncVectorEnv`. What it returns is the caller's own.
 
     With `ids`, a method acts on those envs alone, and takes and returns one entry for each, in that
-    order. Without `workers`, and with more envs than cores, one extra env is built and stepped
-    briefly to see whether its steps compute or wait.
+    order. Without `workers`, and with more envs than cores, two extra envs are built and
+    stepped briefly, to see whether steps compute or wait, and whether envs can share a process.
     """
 
     def __init__(
@@ -33,6 +35,7 @@ class ShmemVectorEnv(VectorEnv):
         *,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         workers: int | None = None,
+        observation_mode: str | tuple[Space, Space] = "same",
     ) -> None:
         makers = list(env_fns)
         self.num_envs = len(makers)
@@ -41,45 +44,71 @@ class ShmemVectorEnv(VectorEnv):
             raise ValueError("env_fns must hold at least one function that makes an env")
         if workers is not None and workers < 1:
             raise ValueError(f"workers is {workers}; it must be at least 1, or None to choose")
-        pickled(makers)
-        self.workers = min(workers or best_count(makers), self.num_envs)
+        if not (
+            observation_mode in ("same", "different")
+            or (isinstance(observation_mode, tuple) and len(observation_mode) == 2)
+        ):
+            raise ValueError(
+                f"observation_mode is {observation_mode!r}; use 'same', 'different', or a pair of "
+                "the batch's space and one env's"
+            )
+        self.observation_mode = observation_mode
+        self._pending: tuple[str, Callable[[list[Any]], Any]] | None = None
+        pickles = list(map(pickled, makers))
+        self.workers = min(workers or best_count(pickles), self.num_envs)
         with unnamed_file() as file:
             self._workers = Workers(self.num_envs, self.workers, [file.fileno()])
             try:
-                self._build(makers, file.fileno())
+                self._build(pickles, file.fileno())
             except BaseException:
                 self._workers.close()
                 raise
 
-    def _build(self, makers: list[Callable[[], Env]], descriptor: int) -> None:
+    def _build(self, makers: list[bytes], descriptor: int) -> None:
         shares = dict(enumerate(self._workers.shares))
         replies = self._workers.ask(
             {number: ("build", {i: makers[i] for i in share}) for number, share in shares.items()}
         )
         found = [description for reply in replies for description in reply]
         obs_space, action_space, metadata, self.render_mode = found[0]
-        for index, description in enumerate(found):
-            if description[:2] != (obs_space, action_space):
+        try:
+            structures = [
+                (structure_of(one[0], "observation"), structure_of(one[1], "action"))
+                for one in found
+            ]
+        except ValueError as error:
+            raise UnusableEnvError(str(error)) from None
+        for index, (own_obs, own_action, *_) in enumerate(found):
+            alike = own_obs == obs_space or self.observation_mode != "same"
+            if not (alike and own_action == action_space and structures[index] == structures[0]):
                 raise UnusableEnvError(
-                    f"env {index} has the spaces {description[:2]}, but env 0 has "
-                    f"{found[0][:2]}; all envs of a vector need the same"
+                    f"env {index} has the spaces {own_obs, own_action}, but env 0 has "
+                    f"{obs_space, action_space}; all envs of a vector need the same. With "
+                    "observation_mode='different', the observations' bounds may differ"
                 )
         self.metadata = {**metadata, "autoreset_mode": self.autoreset_mode}
         self.single_observation_space, self.single_action_space = obs_space, action_space
-        self.observation_space = batch_space(obs_space, self.num_envs)
         self.action_space = batch_space(action_space, self.num_envs)
-        try:
-            structures = (
-                structure_of(obs_space, "observation"),
-                structure_of(action_space, "action"),
-            )
-        except ValueError as error:
-            raise UnusableEnvError(str(error)) from None
-        self._arrays = map_arrays(descriptor, self.num_envs, *structures)
+        if isinstance(self.observation_mode, tuple):
+            self.observation_space, self.single_observation_space = self.observation_mode
+        elif self.observation_mode == "different":
+            self.observation_space = batch_differing_spaces([one[0] for one in found])
+        else:
+            self.observation_space = batch_space(obs_space, self.num_envs)
+        self._arrays = map_arrays(descriptor, self.num_envs, *structures[0])
         self._action_columns = list(leaves(self._arrays["actions"]))
         attach = ("attach", descriptor, self.num_envs, self.autoreset_mode)
         self._workers.ask(dict.fromkeys(shares, attach))
-        self._step_all = {number: ("step", share) for number, share in shares.items()}
+        self._all_shares = shares
+
+    @property
+    def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.get_attr("np_random_seed")
+
+    @property  # type: ignore[misc]
+    def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
+        """Copies of the envs' generators."""
+        return self.get_attr("np_random")
 
     def reset(
         self,
@@ -89,6 +118,17 @@ class ShmemVectorEnv(VectorEnv):
         ids: Ids = None,
     ) -> tuple[Any, dict[str, Any]]:
         """Env i gets `seed + i`. `options["reset_mask"]` works as in Gymnasium."""
+        self.reset_async(seed, options, ids=ids)
+        return self.reset_wait()
+
+    def reset_async(
+        self,
+        seed: int | Sequence[int | None] | None = None,
+        options: dict[str, Any] | None = None,
+        *,
+        ids: Ids = None,
+    ) -> None:
+        self._require_idle("reset")
         chosen = self._checked_ids(ids)
         if seed is None or isinstance(seed, int | np.integer):
             seed = [None if seed is None else int(seed) + index for index in chosen]
@@ -100,13 +140,25 @@ class ShmemVectorEnv(VectorEnv):
                 raise ValueError(f"reset_mask must hold {self.num_envs} bools, one for each env")
             seeds = {index: one for index, one in seeds.items() if mask[index]}
         shares = self._shares(list(seeds))
-        replies = self._workers.ask(
+        self._workers.send(
             {n: ("reset", share, [seeds[i] for i in share], options) for n, share in shares.items()}
         )
         rows = None if ids is None else chosen
-        return self._read("obs", rows), self._merged_infos(shares, replies, rows)
+
+        def finish(replies: list[Any]) -> tuple[Any, dict[str, Any]]:
+            return self._read("obs", rows), self._merged_infos(shares, replies, rows)
+
+        self._pending = "reset", finish
+
+    def reset_wait(self, timeout: float | None = None) -> tuple[Any, dict[str, Any]]:
+        return self._wait("reset", timeout)
 
     def step(self, actions: Any, *, ids: Ids = None) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        self.step_async(actions, ids=ids)
+        return self.step_wait()
+
+    def step_async(self, actions: Any, *, ids: Ids = None) -> None:
+        self._require_idle("step")
         rows = None if ids is None else self._checked_ids(ids)
         for path, column in self._action_columns:
             given = to_numpy(leaf_at(actions, path))
@@ -116,37 +168,51 @@ class ShmemVectorEnv(VectorEnv):
                     f"{dotted('actions', *path)} need the shape {wanted}, not {given.shape}"
                 )
             column[... if rows is None else rows] = given
-        if rows is None:
-            replies = self._workers.ask(self._step_all, pickle.dumps)
-            info = infos.merge_tables(replies)
+        shares = self._all_shares if rows is None else self._shares(rows)
+        self._workers.send({n: ("step", share) for n, share in shares.items()}, pickle.dumps)
+
+        def finish(replies: list[Any]) -> tuple[Any, ...]:
+            info = infos.merge_tables(replies) if rows is None else None
             if info is None:
-                info = self._merged_infos(dict(enumerate(self._workers.shares)), replies, None)
-        else:
-            shares = self._shares(rows)
-            replies = self._workers.ask({n: ("step", share) for n, share in shares.items()})
-            info = self._merged_infos(shares, replies, rows)
-        flags = self._read("terminated", rows), self._read("truncated", rows)
-        return self._read("obs", rows), self._read("rewards", rows), *flags, info
+                info = self._merged_infos(shares, replies, rows)
+            flags = self._read("terminated", rows), self._read("truncated", rows)
+            return self._read("obs", rows), self._read("rewards", rows), *flags, info
+
+        self._pending = "step", finish
+
+    def step_wait(self, timeout: float | None = None) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        return self._wait("step", timeout)
 
     def call(self, name: str, *args: Any, ids: Ids = None, **kwargs: Any) -> tuple[Any, ...]:
         """Call a method of each env, or read the attribute if it is not callable."""
+        self.call_async(name, *args, ids=ids, **kwargs)
+        return self.call_wait()
+
+    def call_async(self, name: str, /, *args: Any, ids: Ids = None, **kwargs: Any) -> None:
+        self._require_idle("call")
         if name in ("reset", "step", "close"):
             raise ValueError(f"use the vector env's own {name}(), which keeps its arrays current")
         chosen = self._checked_ids(ids)
         shares = self._shares(chosen)
-        replies = self._workers.ask(
+        self._workers.send(
             {number: ("call", share, name, args, kwargs) for number, share in shares.items()}
         )
-        results: dict[int, Any] = {}
-        for share, reply in zip(shares.values(), replies, strict=True):
-            results.update(zip(share, reply, strict=True))
-        return tuple(results[index] for index in chosen)
+
+        def finish(replies: list[Any]) -> tuple[Any, ...]:
+            results = dict(zip(chain(*shares.values()), chain(*replies), strict=True))
+            return tuple(results[index] for index in chosen)
+
+        self._pending = "call", finish
+
+    def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
+        return self._wait("call", timeout)
 
     def get_attr(self, name: str, *, ids: Ids = None) -> tuple[Any, ...]:
         return self.call(name, ids=ids)
 
     def set_attr(self, name: str, values: Any, *, ids: Ids = None) -> None:
         """A list or a tuple has a value for each env; anything else is given to all."""
+        self._require_idle("set_attr")
         chosen = self._checked_ids(ids)
         listed = values if isinstance(values, list | tuple) else [values] * len(chosen)
         by_env = self._by_env(chosen, listed, "values")
@@ -161,6 +227,7 @@ class ShmemVectorEnv(VectorEnv):
         return self.call("render")
 
     def close_extras(self, **_: Any) -> None:
+        self._pending = None
         if hasattr(self, "_workers"):
             self._workers.close()
 
@@ -169,6 +236,18 @@ class ShmemVectorEnv(VectorEnv):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _require_idle(self, name: str) -> None:
+        if self._pending is not None:
+            pending = self._pending[0]
+            raise AlreadyPendingCallError(f"call {pending}_wait() before {name}", pending)
+
+    def _wait(self, name: str, timeout: float | None) -> Any:
+        """After a time-out the call is given up, and the next one waits until it has ended."""
+        if self._pending is None or self._pending[0] != name:
+            raise NoAsyncCallError(f"call {name}_async() before {name}_wait()", name)
+        (_, finish), self._pending = self._pending, None
+        return finish(self._workers.replies(timeout))
 
     def _checked_ids(self, ids: Ids) -> list[int]:
         chosen = list(range(self.num_envs)) if ids is None else to_numpy(ids).reshape(-1).tolist()

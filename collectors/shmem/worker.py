@@ -1,10 +1,11 @@
 """What runs in a worker process: a few envs, writing into their rows of the shared arrays."""
 
 import copy
+import os
 import pickle
-import time
+import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from operator import itemgetter
 from typing import Any
@@ -14,10 +15,12 @@ import numpy as np
 from gymnasium import Env
 from gymnasium.vector import AutoresetMode
 
-from collectors.envs.checks import check_observation, checked_call
+from collectors.envs import trials
+from collectors.envs.checks import FormError, as_array, checked_call
 from collectors.errors import UnusableEnvError
 from collectors.shmem import infos
 from collectors.shmem.arrays import Channel, map_arrays
+from collectors.support.isolation import EnvScope, leave_if_forked
 from collectors.support.process import protect_closing
 from collectors.support.tree import dotted, leaf_at, leaves, map_leaves, structure_of
 
@@ -28,12 +31,13 @@ class EnvWorker:
     def __init__(self) -> None:
         self._envs: dict[int, Env] = {}
         self._ended: set[int] = set()
-        self._checked: set[int] = set()
+        self._stepped: set[int] = set()
         self.current = -1  # the env to blame for an exception
 
-    def build(self, makers: dict[int, Callable[[], Env]]) -> list[tuple[Any, ...]]:
+    def build(self, makers: dict[int, bytes]) -> list[tuple[Any, ...]]:
+        """Each maker is pickled alone, so that envs which share a worker share no object."""
         for self.current, make in makers.items():
-            self._envs[self.current] = make()
+            self._envs[self.current] = pickle.loads(make)()
         return [
             (env.observation_space, env.action_space, env.metadata, env.render_mode)
             for env in self._envs.values()
@@ -52,8 +56,6 @@ class EnvWorker:
         for self.current, seed in zip(ids, seeds, strict=True):
             env = self._envs[self.current]
             obs, info = checked_call(env.reset, 2, seed=seed, options=options)
-            if self.current not in self._checked:
-                check_observation(env.observation_space, obs)
             self._write("obs", obs)
             self._ended.discard(self.current)
             found.append(info)
@@ -104,19 +106,10 @@ class EnvWorker:
             self._envs[self.current].set_wrapper_attr(name, value)
 
     def waiting_share(self) -> float:
-        """Try an env that will be thrown away: how much of a step's time needs no core?"""
-        (env,) = self._envs.values()
-        env.reset()
-        shares: list[float] = []
-        deadline = time.perf_counter() + 0.1
-        while len(shares) < 21 and time.perf_counter() < deadline:
-            action = env.action_space.sample()
-            start, start_cpu = time.perf_counter(), time.process_time()
-            _, _, terminated, truncated, _ = env.step(action)
-            shares.append(1 - (time.process_time() - start_cpu) / (time.perf_counter() - start))
-            if terminated or truncated:
-                env.reset()
-        return float(np.median(shares))
+        return trials.waiting_share(self._envs[0])
+
+    def share_state(self) -> bool | None:
+        return trials.share_state(self._envs[0], self._envs[1])
 
     def close(self) -> None:
         protect_closing()
@@ -124,27 +117,29 @@ class EnvWorker:
             self._envs.popitem()[1].close()
 
     def _step(self, env: Env, index: int, action: Any) -> Any:
-        if index in self._checked:
+        if index in self._stepped:
             return env.step(action)
-        result = checked_call(env.step, 5, action)
-        check_observation(env.observation_space, result[0])
-        self._checked.add(index)
-        return result
+        self._stepped.add(index)
+        return checked_call(env.step, 5, action)
 
     def _write(self, name: str, obs: Any) -> None:
         for path, column in self._columns[name]:
-            value = leaf_at(obs, path) if path else obs
-            shape = value.shape if type(value) is np.ndarray else np.shape(value)
-            if shape != column.shape[1:]:  # it would broadcast
-                raise UnusableEnvError(
-                    f"{dotted('observation', *path)} has the shape {shape}, but its "
-                    f"space says {column.shape[1:]}. Correct one of them"
-                )
+            field = dotted("observation", *path) if path else "observation"
+            try:
+                value = leaf_at(obs, path) if path else obs
+                usual = type(value) is np.ndarray and value.shape == column.shape[1:]
+                if not (usual and (value.dtype == column.dtype or column.dtype.kind == "f")):
+                    value = as_array(value, column.shape[1:], column.dtype, field)
+            except (KeyError, IndexError, TypeError):
+                raise UnusableEnvError(f"the env returned no array for {field}") from None
+            except FormError as error:
+                raise UnusableEnvError(f"{error}. Correct the env or its space") from None
             column[self.current] = value
 
 
 def serve(connection: Connection, may_spin: bool) -> None:
     channel, worker = Channel(connection.fileno(), may_spin), EnvWorker()
+    scope, owner = EnvScope(own_process=True), os.getpid()
     try:
         channel.send(pickle.dumps((True, None)))
         while True:
@@ -153,14 +148,20 @@ def serve(connection: Connection, may_spin: bool) -> None:
             if command == "close":
                 return
             try:
-                reply = getattr(worker, command)(*args)
+                if command == "step":  # too frequent for the scope's system calls
+                    reply = worker.step(*args)
+                else:
+                    with scope:
+                        reply = getattr(worker, command)(*args)
                 fast = command == "step" and isinstance(reply, tuple)
                 body = (pickle if fast else cloudpickle).dumps((True, reply))
             except Exception as error:
+                leave_if_forked(owner, error)
                 failure = (worker.current, _portable(error), traceback.format_exc())
                 body = cloudpickle.dumps((False, failure))
             channel.send(body)
     finally:
+        leave_if_forked(owner, sys.exception())
         worker.close()
 
 

@@ -1,21 +1,29 @@
 """The parent's side of the worker processes: sharing envs out, asking, and noticing deaths."""
 
 import contextlib
+import multiprocessing
 import os
 import pickle
+import time
+import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import cloudpickle
 import numpy as np
+from gymnasium.error import ClosedEnvironmentError
 
 from collectors.shmem.arrays import Channel
 from collectors.shmem.worker import serve
 from collectors.support.machine import usable_cores
-from collectors.support.process import Child, end_children, pickled
+from collectors.support.process import Child, end_children
 
 PROBE_SECONDS = 2.0
+
+
+class ClosedError(ClosedEnvironmentError, RuntimeError):
+    pass
 
 
 class Workers:
@@ -37,15 +45,20 @@ class Workers:
                     os.sched_setaffinity(child.process.pid, {cpu})
 
     def ask(
+        self, commands: Mapping[int, tuple[Any, ...]], seconds: float | None = None
+    ) -> list[Any]:
+        self.send(commands)
+        return self.replies(seconds)
+
+    def send(
         self,
         commands: Mapping[int, tuple[Any, ...]],
         dumps: Callable[[Any], bytes] = cloudpickle.dumps,
-        seconds: float | None = None,
-    ) -> list[Any]:
-        """Send commands by worker number, and return the replies in that order."""
+    ) -> None:
+        """Send commands by worker number."""
         if not self.close.alive:
-            raise RuntimeError("the vector env is closed")
-        while self._unanswered:  # left by a call that was interrupted
+            raise ClosedError("the vector env is closed")
+        while self._unanswered:  # left by a call that was interrupted or timed out
             self._reply(None)
         for number, body in [(number, dumps(command)) for number, command in commands.items()]:
             try:
@@ -53,7 +66,13 @@ class Workers:
             except ConnectionError:
                 self._report_death(number)
             self._unanswered.append(number)
-        replies = [self._reply(seconds) for _ in commands]
+
+    def replies(self, seconds: float | None = None) -> list[Any]:
+        """In the order of the commands. Raises `multiprocessing.TimeoutError` after so long."""
+        if not self.close.alive:
+            raise ClosedError("the vector env is closed")
+        deadline = None if seconds is None else time.monotonic() + seconds
+        replies = [self._reply(deadline) for _ in range(len(self._unanswered))]
         for succeeded, reply in replies:
             if not succeeded:
                 index, error, trace = reply
@@ -61,16 +80,20 @@ class Workers:
                 raise error
         return [reply for _, reply in replies]
 
-    def _reply(self, seconds: float | None) -> Any:
+    def _reply(self, deadline: float | None) -> Any:
         number = self._unanswered[0]
         child, channel = self._children[number], self._channels[number]
         try:
             # A process that the env forked can keep a dead worker's socket open.
-            while not channel.ready(seconds or 1.0):
-                if seconds:
-                    raise TimeoutError
+            while not channel.ready(
+                1.0 if deadline is None else min(max(deadline - time.monotonic(), 0), 1)
+            ):
                 if child.wait(0):
                     raise EOFError
+                if deadline is not None and time.monotonic() >= deadline:
+                    raise multiprocessing.TimeoutError(
+                        f"envs {self.shares[number]} did not answer in time"
+                    )
             reply = channel.receive()
         except (EOFError, ConnectionError):
             self._report_death(number)
@@ -83,20 +106,30 @@ class Workers:
         raise RuntimeError(f"the worker of envs {self.shares[number]} {exit_description}") from None
 
 
-def best_count(makers: Sequence[Callable[[], Any]]) -> int:
-    """A worker for each core if steps compute, and for each env if they mostly wait."""
+def best_count(makers: Sequence[bytes]) -> int:
+    """One for each core if steps compute and envs can share a process, else one for each env."""
     if len(makers) <= usable_cores():
         return len(makers)
     probe = Workers(1, 1)
     try:
-        probe.ask({0: ("build", {0: makers[0]})}, pickled)
+        probe.ask({0: ("build", {0: makers[0]})})
         try:
-            (waiting,) = probe.ask({0: ("waiting_share",)}, seconds=PROBE_SECONDS)
-        except Exception:  # very slow, or broken in a way that the real envs will report
+            if probe.ask({0: ("waiting_share",)}, PROBE_SECONDS)[0] > 0.25:
+                return len(makers)
+            probe.ask({0: ("build", {1: makers[1]})})
+            (shared,) = probe.ask({0: ("share_state",)}, 10 * PROBE_SECONDS)
+        except Exception:  # very slow, one for each process, or broken as the real envs will report
             return len(makers)
     finally:
         probe.close()
-    return len(makers) if waiting > 0.25 else usable_cores()
+    if shared is None:
+        warnings.warn(
+            "these envs will share worker processes, and since one seed does not repeat, it is not "
+            "known whether they keep state there. If they do, set workers (env.workers in a "
+            "config) to their number; any value ends this warning",
+            stacklevel=3,
+        )
+    return len(makers) if shared else usable_cores()
 
 
 def _close(children: list[Child], owner: int) -> None:

@@ -21,16 +21,21 @@ from typing import Any
 import cloudpickle
 
 from collectors.errors import UnusableEnvError
+from collectors.support.isolation import EnvScope
+from collectors.support.signals import NOTICE_SIGNALS, STOP_SIGNALS
+from collectors.support.streams import forgiving_streams
 
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
-STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 ORPHAN_GRACE_SECONDS = 5.0
 BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); "
     "from collectors.support.process import run_child; run_child()"
 )
+
+
+_closing = threading.Event()
 
 
 class Terminated(BaseException):
@@ -74,7 +79,7 @@ class Child:
     ) -> None:
         payload = pickled((target, args))
         self.connection, far_end = Pipe()
-        path = json.dumps([os.fspath(entry) for entry in sys.path])
+        path = json.dumps([os.path.abspath(entry) for entry in sys.path])
         # The child inherits the mask, so a Ctrl-C cannot hit it before it has its handlers.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
@@ -126,6 +131,7 @@ def end_children(children: Sequence[Child], patience: float, closing: float = 5.
 
 def protect_closing() -> None:
     """From here on, SIGTERM no longer interrupts this child."""
+    _closing.set()  # an `EnvScope` may put the handler back
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
@@ -134,12 +140,16 @@ def run_child() -> None:
     os.set_inheritable(descriptor, False)
     connection = Connection(descriptor)
     threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
-    signal.signal(signal.SIGINT, lambda *_: None)  # the parent decides what Ctrl-C means
+    for number in (signal.SIGINT, *NOTICE_SIGNALS):
+        signal.signal(number, lambda *_: None)  # the parent decides what these mean
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     signal.signal(signal.SIGTERM, _terminate)
     try:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-        target, args = pickle.loads(connection.recv_bytes())
-        target(connection, *args)
+        with forgiving_streams():
+            with EnvScope(own_process=True):  # unpickling imports the env's module
+                target, args = pickle.loads(connection.recv_bytes())
+            target(connection, *args)
         protect_closing()
     except Terminated:
         sys.exit(128 + signal.SIGTERM)
@@ -148,8 +158,9 @@ def run_child() -> None:
 
 
 def _terminate(*_: object) -> None:
-    protect_closing()
-    raise Terminated
+    if not _closing.is_set():
+        protect_closing()
+        raise Terminated
 
 
 def _leave_with(parent: int) -> None:

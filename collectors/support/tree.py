@@ -133,3 +133,16 @@ def from_plain(plain: Any) -> Structure:
     if "tuple" in plain:
         return tuple(from_plain(part) for part in plain["tuple"])
     return structure_of((plain["shape"], plain["dtype"]), "a stored field")
+
+
+def undotted(arrays: Mapping[str, Any]) -> Any:
+    """The nested form of leaves that are given by dotted paths. Numbered parts become a tuple."""
+    if "" in arrays:
+        return arrays[""]
+    groups: dict[str, dict[str, Any]] = {}
+    for path, array in arrays.items():
+        head, _, rest = path.partition(".")
+        groups.setdefault(head, {})[rest] = array
+    if groups.keys() == set(map(str, range(len(groups)))):
+        return tuple(undotted(groups[str(index)]) for index in range(len(groups)))
+    return {key: undotted(group) for key, group in groups.items()}

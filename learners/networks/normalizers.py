@@ -34,8 +34,9 @@ class Normalizer(nn.Module):
         self.squares += len(rows) * variance + shift.square() * self.count * share
         self.exact_mean += shift * share
         self.count += len(rows)
-        self.mean.copy_(self.exact_mean.float(), non_blocking=True)
-        self.scale.copy_(self._scale().float(), non_blocking=True)
+        # CUDA stages ordinary memory before it returns. MPS may read it after it has been freed.
+        self.mean.copy_(self.exact_mean.float(), non_blocking=self.mean.is_cuda)
+        self.scale.copy_(self._scale().float(), non_blocking=self.mean.is_cuda)
 
     def _scale(self) -> Tensor:
         return (self.squares / self.count + 1e-8).rsqrt()

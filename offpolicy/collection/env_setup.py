@@ -1,28 +1,44 @@
 """How a config's envs are built, in whichever process needs them."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AutoresetMode
 
-from collectors.envs.adapter import Envs
+from collectors.envs.adapter import SUCCESS_KEYS, Envs
 from collectors.envs.describe import SpaceOptions
 from collectors.envs.factory import EnvFactory
-from collectors.envs.lookup import find_spec
+from collectors.envs.lookup import find_env
+from collectors.envs.single import CheckedEnv, SerialEnvs
 from collectors.shmem.vector_env import ShmemVectorEnv
+from collectors.support.isolation import EnvScope
+from offpolicy.collection.seeds import BUILD_SEED, seed_for
 from offpolicy.config.schema import Config
 from offpolicy.errors import ConfigError
+
+NO_ENV = (
+    "env.id is not set. Name a task preset such as `pendulum`, or type env.id=ID. A run that was "
+    "started with make_env= has no id: resume it with train(..., make_env=), and play it with "
+    "env.id=module:function"
+)
 
 
 @dataclass(frozen=True)
 class EnvSetup:
+    """`of` gives the run's, from which the `for_` methods derive those of its parts.
+
+    Indices go to the collectors' envs first, then to the evaluation's, and then to any others.
+    """
+
+    config: Config
     factory: EnvFactory
     num_envs: int
-    options: SpaceOptions
-    autoreset: str | None
     vectorization: str
-    workers: int | None
+    seed: int
+    first_index: int = 0
 
     @staticmethod
     def of(config: Config, make_env: Callable[..., Any] | None = None) -> "EnvSetup":
@@ -30,35 +46,90 @@ class EnvSetup:
         if make_env is not None and not callable(make_env):
             raise ConfigError("make_env must be a function that builds the env, such as a lambda")
         if make_env is None and env.id is None:
-            raise ConfigError(
-                "env.id is not set. Name a task preset such as `pendulum`, or type env.id=ID. "
-                "A run that was started with make_env= needs it again, through train()"
-            )
+            raise ConfigError(NO_ENV)
         factory = EnvFactory(
-            source=make_env or find_spec(str(env.id)),
+            source=make_env or find_env(str(env.id)),
             module="" if make_env else str(env.id).rpartition(":")[0],
             kwargs=env.kwargs,
             wrappers=env.wrappers,
             max_episode_steps=env.max_episode_steps,
+            index_kwarg=env.index_kwarg,
+            seed_kwarg=env.seed_kwarg,
         )
-        options = SpaceOptions(env.action_low, env.action_high, env.actor_keys, env.critic_keys)
-        return EnvSetup(
-            factory, env.num_envs, options, env.autoreset, env.vectorization, env.workers
+        return EnvSetup(config, factory, env.num_envs, env.vectorization, config.seed)
+
+    @property
+    def options(self) -> SpaceOptions:
+        env = self.config.env
+        return SpaceOptions(env.action_low, env.action_high, env.actor_keys, env.critic_keys)
+
+    def reseeded(self, *numbers: int) -> "EnvSetup":
+        return replace(self, seed=seed_for(self.seed, BUILD_SEED, *numbers))
+
+    def for_collector(self, number: int) -> "EnvSetup":
+        return replace(self.reseeded(number), first_index=number * self._instances)
+
+    def for_evaluation(self) -> "EnvSetup":
+        config = self.config
+        collectors = 0 if config.env.single_instance else max(config.collectors.count, 1)
+        return replace(
+            self,
+            factory=replace(self.factory, kwargs=self.factory.kwargs | config.eval.env_kwargs),
+            num_envs=min(self.num_envs, max(config.eval.episodes, 1)),
+            seed=seed_for(config.seed, BUILD_SEED),
+            first_index=collectors * self._instances,
         )
 
-    def for_evaluation(self, config: Config) -> "EnvSetup":
-        kwargs = self.factory.kwargs | config.eval.env_kwargs
-        count = min(self.num_envs, max(config.eval.episodes, 1))
-        return replace(self, factory=replace(self.factory, kwargs=kwargs), num_envs=count)
+    def for_hindsight(self) -> "EnvSetup":
+        return self._alone(self.for_evaluation()._next_index + self.config.eval.video)
 
-    def build(self) -> Envs:
-        return Envs(self._vector_env(), self.options, self.autoreset)
+    def for_rendering(self, mode: str, beside_evaluation: bool = False) -> "EnvSetup":
+        evaluation = self.for_evaluation()
+        factory = evaluation.factory
+        kwargs = factory.kwargs | {"render_mode": mode}
+        if callable(factory.source):
+            try:
+                inspect.signature(factory.source).bind_partial(**kwargs)
+            except TypeError:  # the function may set it itself
+                kwargs = factory.kwargs
+        index = evaluation._next_index if beside_evaluation else evaluation.first_index
+        return replace(evaluation._alone(index), factory=replace(factory, kwargs=kwargs))
+
+    def build(self, own_process: bool = False) -> Envs:
+        """`own_process` says that nothing else in this process needs protecting from the envs."""
+        config, checked = self.config, self.vectorization != "native"
+        with (scope := EnvScope(own_process)):
+            return Envs(
+                self._vector_env(),
+                self.options,
+                config.env.autoreset,
+                checked=checked,
+                success_on_any_step=config.log.success == "any",
+                scope=scope,
+            )
+
+    def build_single(self, number: int) -> CheckedEnv:
+        env = self.factory.single(self.first_index + number, self.seed + number)
+        return CheckedEnv(env, number, self.options, (*SUCCESS_KEYS, *self.config.log.info_keys))
+
+    @property
+    def _instances(self) -> int:
+        return 1 if self.vectorization == "native" else self.num_envs
+
+    @property
+    def _next_index(self) -> int:
+        return self.first_index + self._instances
+
+    def _alone(self, index: int) -> "EnvSetup":
+        vectorization = "native" if self.vectorization == "native" else "sync"
+        return replace(self, num_envs=1, vectorization=vectorization, first_index=index)
 
     def _vector_env(self) -> Any:
         if self.vectorization == "native":
-            return self.factory.batched(self.num_envs)
+            return self.factory.batched(self.num_envs, self.first_index, self.seed)
+        makers = [partial(self.build_single, number) for number in range(self.num_envs)]
+        if self.vectorization == "sync":
+            return SerialEnvs(makers)
         # The collector resets ended envs itself, after it has copied their final observations.
-        makers, mode = [self.factory.single] * self.num_envs, AutoresetMode.DISABLED
-        if self.vectorization == "shmem":
-            return ShmemVectorEnv(makers, autoreset_mode=mode, workers=self.workers)
-        return SyncVectorEnv(makers, copy=False, autoreset_mode=mode)
+        mode, workers = AutoresetMode.DISABLED, self.config.env.workers
+        return ShmemVectorEnv(makers, autoreset_mode=mode, workers=workers)

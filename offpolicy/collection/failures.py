@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
-from collectors.errors import NotFiniteError, UnusableEnvError
+from collectors.errors import BadOutputError, UnusableEnvError
 from collectors.support.process import Terminated
-from offpolicy.errors import TrainingError
+from offpolicy.errors import EnvCrashError, TrainingError
 
 
 class BadValueError(TrainingError):
-    """An env gave a number that is not finite. A restart would only hide that."""
+    """An env returned what cannot be stored. A restart would only hide that."""
 
 
 class CollectorFailure(NamedTuple):
@@ -24,7 +24,7 @@ class CollectorFailure(NamedTuple):
     def of(error: BaseException) -> "CollectorFailure":
         if isinstance(error, UnusableEnvError):
             return CollectorFailure("unusable", str(error))
-        if isinstance(error, NotFiniteError):
+        if isinstance(error, BadOutputError):
             return CollectorFailure("bad_value", str(error))
         text = "".join(traceback.format_exception(error)).rstrip()
         return CollectorFailure("terminated" if isinstance(error, Terminated) else "raised", text)
@@ -36,7 +36,7 @@ class CollectorFailure(NamedTuple):
             case "bad_value":
                 return BadValueError(f"{name}, {self.text}")
             case "raised":
-                return TrainingError(f"{name} failed:\n{self.text}")
+                return EnvCrashError(f"{name} failed:\n{self.text}")
             case "terminated":
                 return TrainingError(f"{name} was ended by SIGTERM (exit code 143)")
             case "lost":
@@ -48,5 +48,5 @@ def attribute_errors_to(name: str) -> Iterator[None]:
     """Report an env's exception in this process as a collector's process would."""
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # an env's sys.exit(0) is no success of the run
         raise CollectorFailure.of(error).as_error(name) from error

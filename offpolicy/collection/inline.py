@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from collectors.envs.adapter import Episode
+from collectors.envs.adapter import Envs, Episode
 from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.failures import attribute_errors_to
 from offpolicy.collection.interface import CollectorSetup, EnvInfo, Evaluate, ReportHandler, Start
@@ -17,10 +17,11 @@ class InlineCollection:
         self._seed, self._should_stop = seed, should_stop
         self._closed = False
         with attribute_errors_to("collector 0"):
-            self._envs = env_setup.build()
+            self._envs = env_setup.for_collector(0).build()
+        self.local_envs: Envs | None = self._envs
 
     def describe(self) -> EnvInfo:
-        return EnvInfo(self._envs.spaces, self._envs.count)
+        return EnvInfo.of(self._envs)
 
     def start(self, setup: CollectorSetup, on_report: ReportHandler) -> None:
         seed = seed_for(self._seed, COLLECTOR_SEED, 0, setup.pacer.env_steps)

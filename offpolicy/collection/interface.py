@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from collectors.collector import ActingPolicy, CollectorOptions, Report
-from collectors.envs.adapter import Episode
+from collectors.envs.adapter import Envs, Episode
 from collectors.envs.spaces import Spaces
 from collectors.evaluation import EvaluationPlan
 from offpolicy.collection.failures import CollectorFailure
@@ -51,6 +51,11 @@ class EnvInfo(NamedTuple):
 
     spaces: Spaces
     num_envs: int
+    wrapper_names: tuple[str, ...]
+
+    @staticmethod
+    def of(envs: Envs) -> "EnvInfo":
+        return EnvInfo(envs.spaces, envs.count, envs.wrapper_names)
 
 
 class CollectorReport(NamedTuple):
@@ -68,6 +73,8 @@ ReportHandler: TypeAlias = Callable[[int, CollectorReport], None]
 
 
 class Collection(Protocol):
+    local_envs: Envs | None  # the collector's, if it runs in this process
+
     def describe(self) -> EnvInfo | None:
         """The envs' spaces, or None if the run was stopped before they were built."""
 

@@ -34,12 +34,11 @@ class CollectorProcess(Child):
 
 
 class ProcessTransport:
-    def __init__(self, env_setup: EnvSetup) -> None:
-        self._env_setup = env_setup
+    def __init__(self) -> None:
         self._processes: dict[int, CollectorProcess] = {}
 
-    def launch(self, number: int) -> None:
-        self._processes[number] = CollectorProcess(serve, self._env_setup)
+    def launch(self, number: int, env_setup: EnvSetup) -> None:
+        self._processes[number] = CollectorProcess(serve, env_setup)
 
     def send(self, number: int, message: ToCollector) -> None:
         process = self._processes[number]

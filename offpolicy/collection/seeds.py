@@ -3,7 +3,7 @@
 import numpy as np
 
 # The first number of a purpose.
-COLLECTOR_SEED, EVALUATION_SEED, SAMPLER_SEED, COMMAND_SEED = range(4)
+COLLECTOR_SEED, EVALUATION_SEED, SAMPLER_SEED, COMMAND_SEED, BUILD_SEED = range(5)
 
 
 def seed_for(seed: int, *purpose: int) -> int:

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from collectors.envs.adapter import Episode
+from collectors.envs.adapter import Envs, Episode
 from collectors.errors import UnusableEnvError
+from collectors.support.signals import SIGNAL_SECONDS
+from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.failures import BadValueError, CollectorFailure
 from offpolicy.collection.interface import (
     CollectorReport,
@@ -21,11 +23,9 @@ from offpolicy.collection.interface import (
     Wake,
 )
 from offpolicy.collection.seeds import COLLECTOR_SEED, seed_for
-from offpolicy.config.schema import Config
 from offpolicy.console import warn
 
 WAIT_SECONDS = 0.1
-SIGNAL_SECONDS = 0.2  # a scheduler may signal each process in turn, and us a moment later
 MIN_STARTUP_SECONDS = 20.0  # a short timeout is meant for steps, not for importing a simulator
 MAX_COUNTED_GAP = 1.0  # between two looks at a collector; more means that we were suspended
 
@@ -33,7 +33,7 @@ MAX_COUNTED_GAP = 1.0  # between two looks at a collector; more means that we we
 class Transport(Protocol):
     """Runs collectors somewhere, and carries their messages. They are known by their numbers."""
 
-    def launch(self, number: int) -> None: ...
+    def launch(self, number: int, env_setup: EnvSetup) -> None: ...
 
     def send(self, number: int, message: ToCollector) -> None: ...
 
@@ -63,10 +63,13 @@ class CollectorHealth:
 class Supervisor:
     """A `Collection` whose collectors run outside the learner's process."""
 
+    local_envs: Envs | None = None
+
     def __init__(
-        self, transport: Transport, config: Config, should_stop: Callable[[], bool]
+        self, transport: Transport, env_setup: EnvSetup, should_stop: Callable[[], bool]
     ) -> None:
-        self._transport, self._config, self._should_stop = transport, config, should_stop
+        self._transport, self._env_setup, self._should_stop = transport, env_setup, should_stop
+        self._config = config = env_setup.config
         self._collectors: dict[int, CollectorHealth] = {}
         self._setup: CollectorSetup | None = None
         self._evaluation: list[Episode] | None = None
@@ -127,7 +130,9 @@ class Supervisor:
             self._on_report(number, report)
 
     def _launch(self, number: int) -> None:
-        self._transport.launch(number)
+        self._transport.launch(
+            number, self._env_setup.reseeded(self._restarts).for_collector(number)
+        )
         self._collectors[number] = CollectorHealth()
 
     def _all_ready(self) -> bool:
@@ -165,10 +170,11 @@ class Supervisor:
                     self._start(number, self._setup)
 
     def _require_same_spaces(self, number: int) -> None:
-        if (info := self._collectors[number].info) != self._info:
+        info, first = self._collectors[number].info, self._info
+        if info and first and (info.spaces, info.num_envs) != (first.spaces, first.num_envs):
             raise UnusableEnvError(
-                f"the env of collector {number} is {info}, but that of collector 0 is "
-                f"{self._info}. Make the env's spaces the same each time"
+                f"collector {number} has {info.num_envs} envs with {info.spaces}, but collector 0 "
+                f"has {first.num_envs} with {first.spaces}. Make the spaces the same each time"
             )
 
     def _hangs(self, number: int, gap: float) -> bool:

@@ -108,8 +108,8 @@ def serve(connection: Connection, env_setup: EnvSetup) -> None:
     """Build the envs, report their spaces, and collect until told to stop."""
     envs = None
     try:
-        envs = env_setup.build()
-        connection.send(EnvInfo(envs.spaces, envs.count))
+        envs = env_setup.build(own_process=True)
+        connection.send(EnvInfo.of(envs))
         if isinstance(start := connection.recv(), Start):
             _collect(connection, CollectorWorker(envs, start), start.setup.pacer)
     except (Exception, Terminated) as error:

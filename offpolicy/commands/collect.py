@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from offpolicy.commands import options, playing
-from offpolicy.console import say
+from offpolicy.console import say, show
 from offpolicy.errors import TrainingError
 
 
@@ -22,15 +22,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from offpolicy.collection.env_setup import EnvSetup
     from offpolicy.deploy.collect import record
 
     out = options.output_file(arguments.out)
-    with playing.policy_in_env(arguments, None) as (config, policy, envs):
+    config, policy, spaces = playing.stored_policy(arguments)
+    config.env.num_envs, config.eval.env_kwargs = 1, {}
+    with playing.opened_envs(EnvSetup.of(config).for_evaluation(), spaces) as envs:
         buffer = record(config, policy, envs, arguments.steps, arguments.actions)
     try:
         buffer.save(out)
     except OSError as error:
         raise TrainingError(str(error)) from error
     say(f"recorded {len(buffer):,} steps in {len(buffer.episode_ids()):,} episodes")
-    print(out)
+    show(out)
     return 0

@@ -3,6 +3,7 @@
 import argparse
 
 from offpolicy.commands import train
+from offpolicy.console import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +18,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     if arguments.list:
         for name, path in presets().items():
-            print(f"{name:<18}{path.read_text().splitlines()[0].removeprefix('# ')}")
+            show(f"{name:<18}{path.read_text().splitlines()[0].removeprefix('# ')}")
     else:
-        print(to_yaml(load(arguments.sources, find_env=True, kept_presets=kept_presets)), end="")
+        show(to_yaml(load(arguments.sources, find_env=True, kept_presets=kept_presets)).rstrip())
     return 0

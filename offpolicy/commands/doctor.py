@@ -1,15 +1,17 @@
-"""report what this machine offers, and check the transfer backends"""
+"""report what this machine offers and, with a config, try its env without training"""
 
 import argparse
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from offpolicy.commands import train
+from offpolicy.console import show
 from offpolicy.extras import EXTRAS, install_command, missing_modules
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    train.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -20,7 +22,12 @@ def run(arguments: argparse.Namespace) -> int:
     devices += [torch.device("mps")] if torch.backends.mps.is_available() else []
     checks = [check for device in devices for check in _check_backends(device)]
     for label, finding in (*_findings(devices), *checks):
-        print(f"{label:<26}{finding}")
+        show(f"{label:<26}{finding}")
+    if arguments.sources:
+        from offpolicy.training.trial import try_config
+
+        for label, finding in try_config(arguments.sources):
+            show(f"{label:<26}{finding}")
     return 0 if all(finding == "ok" for _, finding in checks) else 1
 
 

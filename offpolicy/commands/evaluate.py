@@ -2,13 +2,15 @@
 
 import argparse
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from collectors.support.display import has_display
 from offpolicy.commands import options, playing
-from offpolicy.console import say
-from offpolicy.errors import TrainingError
+from offpolicy.console import say, show, warn
+from offpolicy.errors import ConfigError, TrainingError
 from offpolicy.extras import require_extra
 
 
@@ -17,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_overrides(parser)
     parser.add_argument("--episodes", type=options.count, default=0, metavar="N", help="how many")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--render", action="store_true", help="show the episodes in a window")
     parser.add_argument(
         "--video",
         type=Path,
@@ -28,20 +31,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if video := arguments.video and options.output_file(arguments.video, ".gif", ".mp4"):
         require_extra("video")
+    if arguments.render and not (has_display() or "SDL_VIDEODRIVER" in os.environ):
+        raise ConfigError("--render needs a display, and there is none; use --video FILE")
 
     from collectors.evaluation import EvaluationPlan, evaluate
+    from offpolicy.collection.env_setup import EnvSetup
     from offpolicy.collection.failures import attribute_errors_to
     from offpolicy.collection.seeds import COMMAND_SEED, seed_for
+    from offpolicy.evaluation.evaluator import cut_warning
     from offpolicy.monitoring.metrics import evaluation_values
 
-    with playing.policy_in_env(arguments, arguments.episodes) as (config, policy, envs):
-        # Other episodes than those that chose the best policy.
-        seed = seed_for(config.seed, COMMAND_SEED)
-        plan = EvaluationPlan(config.eval.episodes, config.eval.max_steps, seed)
-        if video:
-            _film(video, config, policy, replace(plan, episodes=arguments.episodes or 1))
+    config, policy, spaces = playing.stored_policy(arguments)
+    config.eval.episodes = arguments.episodes or config.eval.episodes or 10
+    # Other episodes than those that chose the best policy.
+    seed = seed_for(config.seed, COMMAND_SEED)
+    plan = EvaluationPlan(config.eval.episodes, config.eval.max_steps, seed)
+    env_setup = EnvSetup.of(config)
+    played = env_setup.for_rendering("human") if arguments.render else env_setup.for_evaluation()
+    with playing.opened_envs(played, spaces) as envs:
+        if arguments.render and envs.find_attribute("render_mode") != "human":
+            raise ConfigError(
+                "--render needs an env that takes render_mode='human'; this one does not"
+            )
         with attribute_errors_to("evaluation"):
-            values = evaluation_values(evaluate(envs, policy, plan))
+            episodes = evaluate(envs, policy, plan)
+    if video:  # once those envs are closed, since a simulator may allow only one
+        filmed = env_setup.for_rendering("rgb_array")
+        _film(video, filmed, policy, replace(plan, episodes=arguments.episodes or 1))
+    if message := cut_warning(episodes):
+        warn(message)
+    values = evaluation_values(episodes)
     result = {
         "mean_return": values["eval/mean_reward"],
         "std_return": values["eval/std_reward"],
@@ -54,16 +73,14 @@ def run(arguments: argparse.Namespace) -> int:
     if "eval/success_rate" in values:
         result["success_rate"] = values["eval/success_rate"]
         line += ", success {success_rate:.0%}"
-    print(json.dumps(result) if arguments.json else line.format(**result))
+    show(json.dumps(result) if arguments.json else line.format(**result))
     return 0
 
 
-def _film(path: Path, config: Any, policy: Any, plan: Any) -> None:
-    from offpolicy.collection.env_setup import EnvSetup
+def _film(path: Path, env_setup: Any, policy: Any, plan: Any) -> None:
     from offpolicy.evaluation import video
     from offpolicy.evaluation.render import RenderJob
 
-    env_setup = EnvSetup.of(config).for_evaluation(config)
     try:
         video.write(
             path, RenderJob(env_setup, policy, plan, video.MAX_FPS[path.suffix.lower()]).frames()

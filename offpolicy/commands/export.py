@@ -5,7 +5,7 @@ from pathlib import Path
 
 from offpolicy.atomic import atomic_write
 from offpolicy.commands import options
-from offpolicy.console import say, warn
+from offpolicy.console import say, show, warn
 from offpolicy.errors import TrainingError
 from offpolicy.extras import require_extra
 
@@ -16,18 +16,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from offpolicy.config.loading import load
-    from offpolicy.storage.resume_rules import stored_config
-
     require_extra("onnx")
-    run_dir, out = arguments.run.expanduser(), options.output_file(arguments.out, ".onnx")
-    env = load([stored_config(run_dir)]).env
+    out = options.output_file(arguments.out, ".onnx")
 
     from offpolicy.algorithms import policy_of
+    from offpolicy.config.loading import load
     from offpolicy.deploy import onnx_file
-    from offpolicy.storage.checkpoints import find_stored
+    from offpolicy.storage.checkpoints import open_policy
 
-    policy, spaces = policy_of(find_stored(run_dir, arguments.best))
+    source, content = open_policy(arguments.run, arguments.best)
+    env, (policy, spaces) = load([source]).env, policy_of(content)
     model = onnx_file.export(policy, spaces, {"env": env.id, "wrappers_left_out": env.wrappers})
     difference = onnx_file.check(model, policy, spaces)
     try:
@@ -45,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
         warn(f"the file leaves out these wrappers, so apply them around it: {', '.join(names)}")
     if env.id is None:
         warn("the file leaves out any wrappers that make_env applied, so apply them around it")
-    print(out)
+    show(out)
     return 0
 
 

@@ -6,6 +6,8 @@ import os
 import sys
 from collections.abc import Sequence
 
+from collectors.errors import UnusableEnvError
+from collectors.support.streams import ForgivingStream, open_closed_streams
 from offpolicy.commands import (
     collect,
     config,
@@ -17,7 +19,7 @@ from offpolicy.commands import (
     sweep,
     train,
 )
-from offpolicy.console import say
+from offpolicy.console import say, stdout_for_results_only
 from offpolicy.errors import ConfigError, TrainingError
 from offpolicy.version import __version__
 
@@ -50,12 +52,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = commands.choices[argv[0]]
     try:
         _refuse_foreign_flags(argv[1:], command)
-        return COMMANDS[argv[0]].run(command.parse_intermixed_args(argv[1:]))
-    except ConfigError as error:
-        for problem in error.problems:
+        arguments = command.parse_intermixed_args(argv[1:])
+        with stdout_for_results_only():
+            return COMMANDS[argv[0]].run(arguments)
+    except (ConfigError, UnusableEnvError) as error:
+        for problem in error.args:
             say(f"error: {problem}")
         return 2
-    except TrainingError as error:
+    except (TrainingError, OSError) as error:
         say(f"error: {error}")
         return 1
     except KeyboardInterrupt:
@@ -79,11 +83,17 @@ def _refuse_foreign_flags(words: list[str], command: argparse.ArgumentParser) ->
 
 
 def run() -> None:
+    open_closed_streams()
+    # Results get a descriptor of their own, so that native code and child processes miss them.
+    sys.stdout = results = os.fdopen(
+        os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors
+    )
+    os.dup2(2, 1)
+    sys.stderr = ForgivingStream(sys.stderr)
     try:
         status = main()
-        sys.stdout.flush()
-    except BrokenPipeError:  # as in `offpolicy config | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 0
+    finally:
+        sys.stdout = sys.stderr
+        ForgivingStream(results).flush()
     gc.freeze()  # a last collection over torch's objects takes a third of a second
     sys.exit(status)

@@ -17,7 +17,7 @@ def count(text: str) -> int:
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=Path, help="the run's folder")
+    parser.add_argument("run", metavar="RUN", type=Path, help="a run's folder, or one checkpoint's")
     parser.add_argument("--best", action="store_true", help="the best policy, not the newest")
 
 

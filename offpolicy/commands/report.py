@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from offpolicy.atomic import atomic_write
-from offpolicy.console import say
+from offpolicy.console import say, show
 from offpolicy.errors import ConfigError
 from offpolicy.extras import require_extra
 
@@ -60,4 +60,4 @@ def _print_table(rows: Sequence[Sequence[str]]) -> None:
     """Never wrapped or cut, so that a folder's name can be copied from it."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+        show("  ".join(map(str.ljust, row, widths)).rstrip())

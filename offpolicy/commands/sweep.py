@@ -1,11 +1,10 @@
 """train a grid of settings, skipping finished runs and resuming interrupted ones"""
 
 import argparse
-import shlex
 from pathlib import Path
 
 from offpolicy.commands import options, train
-from offpolicy.console import say
+from offpolicy.console import command_line, say, show
 from offpolicy.errors import ConfigError
 from offpolicy.training.stop import StopRequest
 
@@ -42,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
     out = arguments.out.expanduser() if arguments.out else grid.default_folder(arguments.sources)
     points = grid.points(arguments.sources, arguments.over, out)
     if arguments.list:
-        print(*(f"{index} {point.folder}" for index, point in enumerate(points)), sep="\n")
+        show("\n".join(f"{index} {point.folder}" for index, point in enumerate(points)))
         return 0
     if (index := arguments.index) is not None:
         if not 0 <= index < len(points):
@@ -55,12 +54,12 @@ def run(arguments: argparse.Namespace) -> int:
     sweep.check(left, jobs, out, stop)
     say(f"{len(points)} runs in {out}: {len(left)} to do, {jobs} at a time")
     failed = sweep.run(left, jobs, stop)
-    print(out)
+    show(out)
     if stop():
         say(f"stopped by {stop.reason}. The same command goes on")
         return train.exit_status(stop.reason)
     if failed:
         say(f"error: {len(failed)} of {len(points)} runs failed. The same command tries them again")
         return 1
-    say(f"to compare the runs: offpolicy report {shlex.quote(str(out))}")
+    say(f"to compare the runs: {command_line('report', out)}")
     return 0

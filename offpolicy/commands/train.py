@@ -5,6 +5,7 @@ import signal
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from offpolicy.console import show
 from offpolicy.training.stop import StopRequest
 
 SOURCES_HELP = "presets, YAML files and key=value overrides; later ones win, overrides over all"
@@ -24,9 +25,9 @@ def train_from(sources: Callable[[], Sequence[Any]], stop: StopRequest | None = 
     from offpolicy.training.api import train_until
 
     summary = train_until(stop, sources())
-    print(summary.run_dir)
+    show(summary.run_dir)
     return exit_status(summary.reason)
 
 
 def exit_status(reason: str | None) -> int:
-    return 128 + signal.Signals[reason] if reason in ("SIGINT", "SIGTERM") else 0
+    return 128 + signal.Signals[reason] if reason and reason.startswith("SIG") else 0

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from offpolicy.config.algorithms import BUILT_IN, users_learner
-from offpolicy.config.hints import did_you_mean
 from offpolicy.config.schema import Config
+from offpolicy.config.spelling import did_you_mean
 from offpolicy.errors import ConfigError
 
 
@@ -50,6 +50,11 @@ def problems(config: Config) -> Iterator[tuple[str, str]]:
     for key, keys in (("env.actor_keys", env.actor_keys), ("env.critic_keys", env.critic_keys)):
         if keys == []:
             yield key, f"{key} is empty; name at least one key, or use null for all"
+    for key, name in (("env.index_kwarg", env.index_kwarg), ("env.seed_kwarg", env.seed_kwarg)):
+        if name and (
+            name in env.kwargs | config.eval.env_kwargs or env.index_kwarg == env.seed_kwarg
+        ):
+            yield key, f"{key} is {name!r}, which another setting gives a value too; keep one"
     for wrapper in env.wrappers:
         arguments = list(wrapper.values()) if isinstance(wrapper, dict) else []
         if not isinstance(wrapper, str) and not (
@@ -124,11 +129,11 @@ def learner_problems(config: Config) -> Iterator[tuple[str, str]]:
 
 def env_problems(config: Config) -> Iterator[tuple[str, str]]:
     """Looks the env and its wrappers up, which imports the modules that the config names."""
-    from collectors.envs.lookup import find_spec, find_wrapper
+    from collectors.envs.lookup import find_env, find_wrapper
     from collectors.errors import UnusableEnvError
 
     lookups = [("env.wrappers", find_wrapper, wrapper) for wrapper in config.env.wrappers]
-    for key, find, entry in [("env.id", find_spec, config.env.id), *lookups]:
+    for key, find, entry in [("env.id", find_env, config.env.id), *lookups]:
         try:
             if entry is not None:
                 find(entry)

@@ -64,6 +64,8 @@ class EnvConfig:
     id: str | None = setting(None, "the env", FIXED)
     kwargs: dict[str, Any] = setting({}, "the env's arguments", REWARDS)
     wrappers: list[Any] = setting([], "the env's wrappers", REWARDS)
+    index_kwarg: str | None = setting(None, "the argument that gets an env's index", INCIDENTAL)
+    seed_kwarg: str | None = setting(None, "the argument that gets an env's seed")
     num_envs: int = setting(1, "the envs of each collector", at_least(1))
     vectorization: Literal["sync", "shmem", "native"] = setting(
         "sync", "how envs are batched", INCIDENTAL
@@ -148,6 +150,8 @@ class CheckpointConfig:
 class LogConfig:
     every: int = setting(1000, "the steps between records", at_least(1), INCIDENTAL)
     info_keys: list[str] = setting([], "the env's numbers to log", INCIDENTAL)
+    success: Literal["last", "any"] = setting("last", "which steps count as success", INCIDENTAL)
+    trackers: list[Literal["wandb", "mlflow"]] = setting([], "who else gets records", INCIDENTAL)
     trace: bool = setting(False, "whether a timeline is written", INCIDENTAL)
 
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from offpolicy.config import documents
 from offpolicy.config.documents import Bare
-from offpolicy.config.hints import did_you_mean, unknown_key
+from offpolicy.config.hints import unknown_key
 from offpolicy.config.schema import FREE_FORM, SECTIONS, SETTINGS
+from offpolicy.config.spelling import did_you_mean
 from offpolicy.config.values import is_null, takes_text
 from offpolicy.errors import ConfigError
 

@@ -9,8 +9,8 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 from offpolicy.config.documents import MAX_DEPTH, NULLS, Bare, guess
-from offpolicy.config.hints import did_you_mean
 from offpolicy.config.schema import SETTINGS, union_members
+from offpolicy.config.spelling import did_you_mean
 
 FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True)
 FLAGS |= dict.fromkeys(("false", "no", "off", "0"), False)
@@ -151,7 +151,8 @@ def _describe(kind: Any) -> str:
     words = []
     for member in union_members(kind):
         if get_origin(member) is list:
-            words.append(f"a list, each item {NAMES.get(get_args(member)[0], 'a wrapper')}")
+            (item,) = get_args(member)
+            words.append(f"a list, each item {'a wrapper' if item is Any else _describe(item)}")
         elif get_origin(member) is dict:
             words.append("a mapping, such as {name: value}")
         else:

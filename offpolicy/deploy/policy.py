@@ -60,9 +60,9 @@ def _array(obs: Any, part: Part) -> np.ndarray:
     return values.astype(part.dtype)
 
 
-def stored_actor(path: Path, best: bool) -> tuple[ActingPolicy, Spaces]:
+def acting_policy(content: dict[str, Any]) -> tuple[ActingPolicy, Spaces]:
     """The policy as a collector holds it."""
-    module, spaces = policy_of(find_stored(path, best))
+    module, spaces = policy_of(content)
     return loaded_copy(module), spaces
 
 
@@ -73,4 +73,4 @@ def load_policy(
 
     `run_dir` may also be one checkpoint's folder. `seed` is for calls with `deterministic=False`.
     """
-    return TrainedPolicy(*stored_actor(Path(run_dir), best), seed)
+    return TrainedPolicy(*acting_policy(find_stored(Path(run_dir), best)), seed)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from collectors.collector import ActingPolicy
-from collectors.envs.adapter import Envs, Episode
+from collectors.envs.adapter import CutEpisode, Envs, Episode
 from collectors.envs.spaces import Spaces
 from collectors.evaluation import EvaluationPlan, EvaluationRun
 from offpolicy.collection.failures import attribute_errors_to
@@ -66,6 +66,15 @@ class Evaluator:
             return None
         clip = self._film(self._request) if self._film else b""
         return Evaluation(self._snapshot, episodes, clip)
+
+
+def cut_warning(episodes: list[Episode]) -> str | None:
+    if not (cut := [episode for episode in episodes if isinstance(episode, CutEpisode)]):
+        return None
+    return (
+        f"{len(cut)} of {len(episodes)} evaluation episodes were cut at eval.max_steps, so their "
+        "returns are partial. Raise it, or give the env a time limit with env.max_episode_steps"
+    )
 
 
 def check_env_fits(given: Spaces, spaces: Spaces) -> None:

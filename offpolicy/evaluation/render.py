@@ -1,13 +1,11 @@
 """Films a policy without a display. A process of its own renders, since a driver can crash."""
 
-import ctypes.util
-import inspect
 import os
 import sys
 import warnings
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -17,6 +15,7 @@ from collectors.collector import ActingPolicy
 from collectors.envs.adapter import Envs
 from collectors.errors import UnusableEnvError
 from collectors.evaluation import EvaluationPlan, evaluate
+from collectors.support.display import has_display
 from collectors.support.process import ONE_THREAD, Child, end_children, protect_closing
 from offpolicy.collection.env_setup import EnvSetup
 
@@ -31,7 +30,7 @@ REMEDY = (
 
 @dataclass(frozen=True)
 class RenderJob:
-    env_setup: EnvSetup
+    env_setup: EnvSetup  # one for rendering
     policy: ActingPolicy
     plan: EvaluationPlan
     max_fps: float  # steps are skipped to stay below it
@@ -40,7 +39,7 @@ class RenderJob:
         self, should_stop: Callable[[], bool] = lambda: False
     ) -> Generator[tuple[np.ndarray, float], None, None]:
         """Each frame with the frames a second. Raises `UnusableEnvError` if there are none."""
-        child, silence = Child(_shoot, self, variables=ONE_THREAD | _headless_variables()), 0.0
+        child, silence = Child(_shoot, self, variables=ONE_THREAD | _quiet_variables()), 0.0
         try:
             while not should_stop():
                 if not child.connection.poll(LOOK_SECONDS):
@@ -89,7 +88,7 @@ def _shoot(connection: Connection, job: RenderJob) -> None:
     warnings.simplefilter("ignore")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # stdout is for the command's results
     try:
-        with closing(_rendering(job.env_setup).build()) as envs:
+        with closing(job.env_setup.build(own_process=True)) as envs:
             evaluate(envs, _Camera(job, envs, connection), job.plan)
             protect_closing()
         connection.send(None)
@@ -98,24 +97,9 @@ def _shoot(connection: Connection, job: RenderJob) -> None:
         connection.send(str(error.__cause__ or error) if own else repr(error))
 
 
-def _rendering(env_setup: EnvSetup) -> EnvSetup:
-    factory = env_setup.factory
-    kwargs = factory.kwargs | {"render_mode": "rgb_array"}
-    if callable(factory.source):
-        try:
-            inspect.signature(factory.source).bind_partial(**kwargs)
-        except TypeError:  # the function may set it itself
-            kwargs = factory.kwargs
-    vectorization = "native" if env_setup.vectorization == "native" else "sync"
-    return replace(
-        env_setup, num_envs=1, factory=replace(factory, kwargs=kwargs), vectorization=vectorization
-    )
-
-
-def _headless_variables() -> dict[str, str]:
-    """Unless told otherwise, MuJoCo asks for a window, and pygame greets on stdout."""
+def _quiet_variables() -> dict[str, str]:
+    """Unless told otherwise, pygame asks for a window, and greets on stdout."""
     variables = {"PYGAME_HIDE_SUPPORT_PROMPT": "1", "SDL_AUDIODRIVER": "dummy"}
-    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
-        backends = (name.lower() for name in ("EGL", "OSMesa") if ctypes.util.find_library(name))
-        variables |= {"SDL_VIDEODRIVER": "dummy", "MUJOCO_GL": next(backends, "disable")}
+    if not has_display():
+        variables["SDL_VIDEODRIVER"] = "dummy"
     return {name: value for name, value in variables.items() if name not in os.environ}

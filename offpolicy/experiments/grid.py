@@ -19,7 +19,7 @@ from offpolicy.config.values import free_form
 from offpolicy.errors import ConfigError
 from offpolicy.storage import resume_rules
 from offpolicy.storage.kept_presets import kept_presets
-from offpolicy.storage.run_folder import CONFIG
+from offpolicy.storage.run_folder import CONFIG, is_blank
 
 MAX_POINTS = 10_000
 MAX_NAME_LENGTH = 120
@@ -153,7 +153,7 @@ def _clashes(found: Sequence[Point]) -> Iterator[str]:
 
 def _changes(point: Point) -> Iterator[str]:
     """A stored run must not pass for the result of other settings."""
-    if not (point.folder / CONFIG).exists():
+    if is_blank(point.folder) or not (point.folder / CONFIG).exists():
         return
     before, now = load([point.folder / CONFIG]), resume_rules.with_absolute_paths(point.config)
     earlier = learning_settings(before) | {"seed": before.seed}

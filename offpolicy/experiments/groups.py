@@ -54,7 +54,7 @@ class Group:
 def check_keys(keys: Sequence[str]) -> None:
     inner = tuple(f"{name}." for name in FREE_FORM)
     if unknown := [key for key in keys if key not in SETTINGS and not key.startswith(inner)]:
-        raise ConfigError(*(f"--group-by: {unknown_key(key, '...')}" for key in unknown))
+        raise ConfigError(*(f"--group-by: {unknown_key(key, '')}" for key in unknown))
 
 
 def groups_of(runs: Sequence[RunRecord], group_by: Sequence[str]) -> list[Group]:

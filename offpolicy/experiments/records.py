@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from offpolicy.config.hints import did_you_mean
 from offpolicy.config.loading import load
 from offpolicy.config.schema import Config
+from offpolicy.config.spelling import did_you_mean
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError
 from offpolicy.storage.run_folder import CONFIG, METRICS, SUMMARY, Summary

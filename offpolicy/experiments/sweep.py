@@ -24,6 +24,7 @@ from offpolicy.experiments.grid import Point
 from offpolicy.experiments.sweep_progress import SweepProgress
 from offpolicy.extras import require_extra
 from offpolicy.storage import resume_rules
+from offpolicy.storage.run_folder import nearest_folder
 from offpolicy.training.api import train_until
 from offpolicy.training.stop import StopRequest
 
@@ -41,7 +42,7 @@ def check(points: Sequence[Point], jobs: int, out: Path, stop: StopRequest) -> N
     """What `train` would refuse once it knows the env. Each different env is built once."""
     if not points:
         return
-    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    nearest = nearest_folder(out)
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise ConfigError(f"{nearest} is not a folder that can be written to; choose another --out")
 
@@ -58,8 +59,8 @@ def check(points: Sequence[Point], jobs: int, out: Path, stop: StopRequest) -> N
             choose_device(config.device)
             if config.env.single_instance and jobs > 1:
                 raise ConfigError("env.single_instance allows one run at a time; use --jobs 1")
-            if config.eval.video:
-                require_extra("video")
+            for extra in [*config.log.trackers, *["video"] * config.eval.video]:
+                require_extra(extra)
             if config.collectors.backend == "ray":  # the env may exist on the cluster alone
                 require_extra("ray")
                 continue
@@ -77,7 +78,7 @@ def check(points: Sequence[Point], jobs: int, out: Path, stop: StopRequest) -> N
 def _describe(point: Point, stop: StopRequest) -> EnvInfo | None:
     alone = CollectorsConfig(timeout=point.config.collectors.timeout)
     config = replace(point.config, collectors=alone)
-    with closing(Supervisor(ProcessTransport(EnvSetup.of(config)), config, stop)) as collection:
+    with closing(Supervisor(ProcessTransport(), EnvSetup.of(config), stop)) as collection:
         return collection.describe()
 
 
@@ -129,7 +130,7 @@ def _train(connection: Connection, point: Point) -> None:
             for stream in (sys.stdout, sys.stderr):
                 os.dup2(log.fileno(), stream.fileno())
         summary = train_until(stop, [point.as_source()])
-        signalled = summary.reason in ("SIGINT", "SIGTERM")
+        signalled = stop.signalled and summary.reason == stop.reason
         connection.send(f"it was stopped by {summary.reason}" if signalled else None)
     except (ConfigError, TrainingError, OSError) as error:
         say(f"error: {error}")

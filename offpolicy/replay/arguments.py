@@ -21,6 +21,7 @@ def check_sampling(
     beta: float,
     hindsight: float,
     compute_reward: object,
+    compute_terminated: object,
 ) -> None:
     for name, count in (("batch_size", batch_size), ("n_step", n_step)):
         if not isinstance(count, INTEGER) or count < 1:
@@ -32,6 +33,8 @@ def check_sampling(
             raise ValueError(f"{name} is {share}; it must lie between 0 and 1")
     if hindsight and not callable(compute_reward):
         raise ValueError("hindsight needs compute_reward, such as env.unwrapped.compute_reward")
+    if not (compute_terminated is None or callable(compute_terminated)):
+        raise ValueError("compute_terminated must be a function like compute_reward, or None")
 
 
 def exponent_of(sampler: str, priority_exponent: float) -> float | None:

@@ -17,7 +17,7 @@ from offpolicy.atomic import atomic_write
 from offpolicy.replay import episode_data, files, indexing
 from offpolicy.replay.arguments import check_count, check_sampling, checked_device, exponent_of
 from offpolicy.replay.batches import as_batch, gather, lazy_torch
-from offpolicy.replay.hindsight import RewardFunction
+from offpolicy.replay.hindsight import GoalFunction
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Draw, Sampler
@@ -153,24 +153,28 @@ class ReplayBuffer:
         gamma: float | None = None,
         beta: float = 0.4,
         hindsight: float = 0.0,
-        compute_reward: RewardFunction | None = None,
+        compute_reward: GoalFunction | None = None,
+        compute_terminated: GoalFunction | None = None,
         with_episodes: bool = False,
     ) -> Batch:
         """Draw rows, with replacement.
 
         With `gamma`, rewards are summed over up to `n_step` steps and `discounts` is added. A
         prioritised buffer adds `weights`, with the exponent `beta`. `hindsight` is the share of
-        rows whose goal is replaced, for which `compute_reward` is called once.
+        rows whose goal is replaced, for which `compute_reward` is called once. With
+        `compute_terminated`, their flags follow the new goal too.
         """
         ring, _, sampler = self._open()
-        check_sampling(batch_size, n_step, gamma, beta, hindsight, compute_reward)
+        check_sampling(
+            batch_size, n_step, gamma, beta, hindsight, compute_reward, compute_terminated
+        )
         with ring.lock:
             draw = sampler.draw(
                 batch_size, n_step=n_step, gamma=gamma, beta=beta, hindsight=hindsight
             )
             rows = self._gather(draw, with_episodes)
         if draw.relabelled and compute_reward:
-            draw.columns |= draw.relabelled(compute_reward)
+            draw.columns |= draw.relabelled(compute_reward, compute_terminated)
         return self._batch(rows, draw)
 
     def sample_sequences(

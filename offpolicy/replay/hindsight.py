@@ -1,75 +1,105 @@
 """Hindsight relabelling with the future strategy (Andrychowicz et al. 2017, arXiv:1707.01495)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from collectors.support.tree import to_numpy
+from collectors.support.tree import map_leaves, to_numpy, undotted
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.ring import Ring
 
-# A goal env's compute_reward(achieved_goals, desired_goals, infos), a row each.
-RewardFunction: TypeAlias = Callable[[np.ndarray, np.ndarray, np.ndarray], Any]
+# A goal env's compute_reward or compute_terminated(achieved_goals, desired_goals, infos).
+GoalFunction: TypeAlias = Callable[[Any, Any, np.ndarray], Any]
 
 
-def goal_fields(layout: Layout) -> tuple[str, list[str]]:
-    """The field of the goal that a step achieved, and all fields that hold the desired goal."""
+class GoalFields(NamedTuple):
+    achieved: str  # where a step's achieved goal is
+    desired: list[str]  # everywhere that the desired goal is, first as the step began
+    leaves: list[str]  # to append to those: "" for a plain goal, or such as ".position"
+
+
+def goal_fields(layout: Layout) -> GoalFields:
+    def shapes(prefix: str) -> dict[str, tuple[int, ...]]:
+        inside = [name for name in layout.fields if f"{name}.".startswith(f"{prefix}.")]
+        return {name.removeprefix(prefix): layout.fields[name].spec.shape for name in inside}
+
     achieved = [f"{group}.achieved_goal" for group in ("next_obs", "next_critic")]
-    desired = [f"{group}.desired_goal" for group in ("obs", "next_obs", "critic", "next_critic")]
-    achieved, desired = (
-        [name for name in names if name in layout.fields] for names in (achieved, desired)
-    )
+    desired = [f"{group}.desired_goal" for group in ("obs", "critic", "next_obs", "next_critic")]
+    achieved, desired = (list(filter(shapes, names)) for names in (achieved, desired))
     if not achieved or not desired:
         raise ValueError(
-            "hindsight needs Dict observations with the arrays achieved_goal and desired_goal"
+            "hindsight needs Dict observations with achieved_goal and desired_goal, among the keys "
+            "that the actor or the critics see"
         )
-    return achieved[0], desired
-
-
-@dataclass(frozen=True)
-class Relabelling:
-    """Copies of all that the new rewards need, so that the env's function runs without the lock."""
-
-    chosen: np.ndarray
-    reached: np.ndarray  # what each step of each chosen row's window achieved, step by step
-    goals: np.ndarray  # one for each chosen row
-    stored_rewards: np.ndarray  # [steps, rows]
-
-    def rewards(self, compute_reward: RewardFunction) -> np.ndarray:
-        """[steps, rows], with those of the chosen rows paid for their new goals."""
-        steps, count = len(self.stored_rewards), len(self.reached)
-        infos = np.full(count, {}, dtype=object)  # infos are not stored
-        paid = to_numpy(compute_reward(self.reached, np.concatenate([self.goals] * steps), infos))
-        if paid.shape != (count,) or not np.isfinite(paid).all():
+    for name in desired:
+        if shapes(name) != shapes(achieved[0]):
             raise ValueError(
-                f"compute_reward must return one finite reward for each of {count} pairs of goals, "
-                f"but gave the shape {paid.shape}, or a value that is not finite"
+                f"hindsight needs the same parts and shapes in {name} as in {achieved[0]}"
             )
-        rewards = self.stored_rewards.copy()
-        rewards[:, self.chosen] = paid.reshape(steps, -1)
-        return rewards
+    return GoalFields(achieved[0], desired, list(shapes(achieved[0])))
 
 
-def relabel(
-    ring: Ring,
-    window_slots: np.ndarray,
-    rewards: np.ndarray,
-    chosen: np.ndarray,
-    future_slots: np.ndarray,
-) -> tuple[dict[str, np.ndarray], Relabelling]:
-    """Give the chosen rows the goals achieved in `future_slots`.
+class Relabelling:
+    """Gives the chosen rows the goals achieved in `future_slots`.
 
-    window_slots and rewards are [steps, rows]. Returns the goal columns of all rows too.
+    Making it needs the ring's lock. It takes copies, so that the env's functions run without that.
+    `window` is [steps, rows], and a window that is cut short repeats its last row.
     """
-    achieved_field, desired_fields = goal_fields(ring.layout)
-    achieved = ring.records[achieved_field]
-    goals = achieved[future_slots]
-    columns = {}
-    for name in desired_fields:
-        slots = window_slots[-1 if name.startswith("next_") else 0]
-        columns[name] = ring.records[name][slots]
-        columns[name][chosen] = goals
-    reached = achieved[window_slots[:, chosen].ravel()]
-    return columns, Relabelling(chosen, reached, goals, rewards)
+
+    def __init__(
+        self, ring: Ring, window: np.ndarray, chosen: np.ndarray, future_slots: np.ndarray
+    ) -> None:
+        fields, records = goal_fields(ring.layout), ring.records
+
+        def goals(name: str, slots: np.ndarray) -> Any:
+            return undotted({leaf[1:]: records[name + leaf][slots] for leaf in fields.leaves})
+
+        self._chosen, self._steps = chosen, len(window)
+        self._reached = goals(fields.achieved, window[:, chosen].ravel())
+        self._new_goals = goals(fields.achieved, np.tile(future_slots, len(window)))
+        self._old_goals = goals(fields.desired[0], window[-1, chosen])
+        self._dones, self._truncated = (
+            records[name][window[-1]] for name in ("dones", "truncated")
+        )
+        self.goal_columns = {}
+        for name in fields.desired:
+            slots = window[-1 if name.startswith("next_") else 0]
+            for leaf in fields.leaves:
+                column = self.goal_columns[name + leaf] = records[name + leaf][slots]
+                column[chosen] = records[fields.achieved + leaf][future_slots]
+
+    def pay(self, rewards: np.ndarray, compute_reward: GoalFunction) -> None:
+        """Rewrite the chosen columns of `rewards`, which is [steps, rows]."""
+        count = self._steps * len(self._chosen)
+        paid = _call(compute_reward, "compute_reward", self._reached, self._new_goals, count)
+        rewards[:, self._chosen] = paid.reshape(self._steps, -1)
+
+    def end(self, last: np.ndarray, compute_terminated: GoalFunction) -> dict[str, np.ndarray]:
+        """All rows' flags. It lowers `last`, each window's last step, to where a goal ends it."""
+        chosen, count, name = self._chosen, len(self._chosen), "compute_terminated"
+        ends = _call(compute_terminated, name, self._reached, self._new_goals, self._steps * count)
+        ends = ends.reshape(self._steps, count) != 0
+        last[chosen] = np.where(ends.any(0), ends.argmax(0), last[chosen])
+        # An ending that the old goal does not explain, such as a fall, stands under any goal.
+        stored = self._dones[chosen] > self._truncated[chosen]
+        if len(rows := np.flatnonzero(stored)):
+            reached = map_leaves(lambda column: column[-count:][rows], self._reached)
+            old_goals = map_leaves(lambda column: column[rows], self._old_goals)
+            stored[rows] = _call(compute_terminated, name, reached, old_goals, len(rows)) == 0
+        terminated = ends.any(0) | stored
+        self._dones[chosen] = np.maximum(self._dones[chosen], terminated)
+        self._truncated[chosen] = self._dones[chosen] * ~terminated
+        return {"dones": self._dones, "truncated": self._truncated}
+
+
+def _call(function: GoalFunction, name: str, achieved: Any, desired: Any, count: int) -> np.ndarray:
+    infos = np.full(count, {}, dtype=object)  # infos are not stored
+    achieved, desired = map_leaves(np.copy, (achieved, desired))  # the function may change them
+    results = to_numpy(function(achieved, desired, infos))
+    if results.shape not in ((count,), (count, 1)) or not np.isfinite(results).all():
+        raise ValueError(
+            f"{name} must return one finite value for each of {count} pairs of goals, but gave "
+            f"the shape {results.shape}, or a value that is not finite"
+        )
+    return results.reshape(count)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
 from offpolicy.replay.episodes import EpisodeIndex
-from offpolicy.replay.hindsight import RewardFunction, relabel
+from offpolicy.replay.hindsight import GoalFunction, Relabelling
 from offpolicy.replay.priorities import Priorities
 from offpolicy.replay.ring import Ring
 
@@ -22,8 +22,8 @@ class Draw:
     slots: np.ndarray
     outcome_slots: np.ndarray | None = None  # the rows that supply next_obs and the flags
     columns: dict[str, np.ndarray] = field(default_factory=dict)  # replace or join the fields
-    # With hindsight, gives the columns that need the env's function. Call it without the lock.
-    relabelled: Callable[[RewardFunction], dict[str, np.ndarray]] | None = None
+    # With hindsight, gives the columns that need the env's functions. Call it without the lock.
+    relabelled: Callable[[GoalFunction, GoalFunction | None], dict[str, np.ndarray]] | None = None
 
 
 class Sampler:
@@ -86,13 +86,9 @@ class Sampler:
             chosen = np.arange(count).reshape(batches, batch_size)[:, :per_batch].ravel()
             later = (self.generator.random(len(chosen)) * (following[chosen] + 1)).astype(np.int64)
             future = ring.slots(index.serials_at(positions[chosen] + later))
-            goals, relabelling = relabel(ring, window, rewards, chosen, future)
-            columns |= goals
-            draw.relabelled = lambda compute_reward: {
-                "rewards": n_step_returns(
-                    relabelling.rewards(compute_reward), ahead[-1], gamma or 0.0
-                )[0]
-            }
+            relabelling = Relabelling(ring, window, chosen, future)
+            columns |= relabelling.goal_columns
+            draw.relabelled = partial(_relabelled, relabelling, rewards, ahead[-1], gamma)
         return draw
 
     def draw_sequences(self, count: int, length: int) -> Draw:
@@ -130,6 +126,22 @@ class Sampler:
     def _require_rows(self) -> None:
         if not len(self._ring):
             raise ValueError("the buffer is empty; add rows before sampling")
+
+
+def _relabelled(
+    relabelling: Relabelling,
+    rewards: np.ndarray,
+    last: np.ndarray,
+    gamma: float | None,
+    compute_reward: GoalFunction,
+    compute_terminated: GoalFunction | None,
+) -> dict[str, np.ndarray]:
+    relabelling.pay(rewards, compute_reward)
+    columns = relabelling.end(last, compute_terminated) if compute_terminated else {}
+    if gamma is None:
+        return columns | {"rewards": rewards[0]}
+    columns["rewards"], columns["discounts"] = n_step_returns(rewards, last, gamma)
+    return columns
 
 
 def n_step_returns(

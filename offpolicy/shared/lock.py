@@ -101,7 +101,7 @@ class ProcessLock:
                 )
 
     def _open(self) -> None:
-        self._descriptor = os.open(self._path, os.O_RDONLY)
+        self._descriptor = os.open(self._path, os.O_RDWR)  # NFS locks only what may be written
         self._close = weakref.finalize(self, os.close, self._descriptor)
 
     def _reset(self) -> None:

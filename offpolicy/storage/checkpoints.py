@@ -10,17 +10,22 @@ from pathlib import Path
 from typing import Any
 
 from offpolicy.atomic import atomic_write, flush, partial_name
+from offpolicy.config import documents
+from offpolicy.config.loading import load
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError
 from offpolicy.storage.format import DamagedFileError, encode, read_stored
 from offpolicy.storage.replay_copy import ReplayCopy
+from offpolicy.storage.resume_rules import check_against_stored, stored_config
 from offpolicy.storage.run_folder import (
     BEST,
     CHECKPOINTS,
     REPLAY,
+    SAVED,
     STATE,
     checkpoint_folders,
     checkpoint_number,
+    enclosing_run,
 )
 
 QUICK_BYTES = 1 << 25  # the disk takes a moment for so many rows
@@ -109,6 +114,7 @@ class Checkpoints:
                 flush(path)
             partial.rename(final)
         flush(self._folder)
+        (self._run_dir / SAVED).touch()
         flush(self._run_dir)
         for old in earlier[self._keep - 1 :]:
             # Renamed first, so that a half-removed one is never taken for a checkpoint.
@@ -116,17 +122,24 @@ class Checkpoints:
 
 
 def not_saved(error: OSError) -> str:
-    cause = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else str(error)
-    return (
-        f"the checkpoint was not saved: {cause}. Any earlier checkpoint is kept. Free some space, "
-        "or set checkpoint.replay=false"
-    )
+    cause = f"{error}. Any earlier checkpoint is kept"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        remedy = "Free some space, or set checkpoint.replay=false"
+        cause = f"the disk is full. Any earlier checkpoint is kept. {remedy}"
+    return f"the checkpoint was not saved: {cause}"
+
+
+def _read_state(folder: Path) -> dict[str, Any]:
+    content = read_stored(folder / STATE)
+    if "run" not in content:
+        raise DamagedFileError(f"{folder / STATE} is a best policy, and not a checkpoint's state")
+    return content
 
 
 def readable_checkpoints(run_dir: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     for folder in checkpoint_folders(run_dir):
         try:
-            yield folder, read_stored(folder / STATE)
+            yield folder, _read_state(folder)
         except DamagedFileError as error:
             warn(f"{error}; trying the checkpoint before it")
 
@@ -135,7 +148,10 @@ def find_stored(path: Path, best: bool = False) -> dict[str, Any]:
     """Read a run's newest checkpoint or best policy, one checkpoint, or one file."""
     path = path.expanduser()
     if path.is_file() or (path / STATE).is_file():
-        return read_stored(path if path.is_file() else path / STATE)
+        content = read_stored(path) if path.is_file() else _read_state(path)
+        if best and "eval_return" not in content:
+            warn(f"{path} is one checkpoint, which is used; for the best policy, name the run")
+        return content
     if not (path / CHECKPOINTS).is_dir():
         raise ConfigError(f"{path} is no run's folder, or that run has stored nothing yet")
     if best:
@@ -146,3 +162,13 @@ def find_stored(path: Path, best: bool = False) -> dict[str, Any]:
         return content
     hint = "; its best policy is there (--best)" if (path / CHECKPOINTS / BEST).exists() else ""
     raise ConfigError(f"{path} has no readable checkpoint{hint}")
+
+
+def open_policy(path: Path, best: bool) -> tuple[Any, dict[str, Any]]:
+    """The source of a stored policy's config, and its content, held against each other."""
+    content, run_dir = find_stored(path, best), enclosing_run(path)
+    if content["config"] and run_dir != path.expanduser().absolute():
+        return documents.parse(content["config"], str(path)), content
+    source = stored_config(run_dir or path)
+    check_against_stored(load([source]), content, source.parent, resuming=False)
+    return source, content

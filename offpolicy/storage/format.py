@@ -1,6 +1,7 @@
 """The format of a stored policy or checkpoint.
 
-A file is written by `torch.save` and holds only tensors and plain data.
+A file is written by `torch.save` and holds only tensors and plain data. Version 2 adds `config`,
+the text of the run's config.yaml; in a file of version 1 it reads as None.
 """
 
 import copy
@@ -15,21 +16,24 @@ import torch
 
 from collectors.envs.spaces import Spaces
 from learners.interface import Learner
+from offpolicy.config.schema import Config
 from offpolicy.errors import ConfigError, machine_fault
+from offpolicy.storage.resume_rules import stored_form
 
-FORMAT, FORMAT_VERSION = "offpolicy checkpoint", 1
+FORMAT, FORMAT_VERSION = "offpolicy checkpoint", 2
 
 
 class DamagedFileError(ConfigError):
     pass
 
 
-def policy_content(name: str, learner: Learner, spaces: Spaces) -> dict[str, Any]:
+def policy_content(config: Config, learner: Learner, spaces: Spaces) -> dict[str, Any]:
     """Enough to act. It is a copy, which later updates leave alone."""
     return {
         "format": FORMAT,
         "version": FORMAT_VERSION,
-        "algo": name,
+        "algo": config.algo.name,
+        "config": stored_form(config),
         "spaces": spaces.to_plain(),
         "settings": asdict(learner.settings),
         "policy": copy.deepcopy(learner.policy().state_dict()),
@@ -70,4 +74,4 @@ def read_stored(path: Path) -> dict[str, Any]:
             f"{path} has format version {content['version']}, which is newer than this offpolicy "
             f"reads ({FORMAT_VERSION}). Upgrade offpolicy"
         )
-    return content
+    return {"config": None} | content

@@ -5,13 +5,12 @@ ignore, from a command that names another preset, which it must notice.
 """
 
 import json
-import os
 from pathlib import Path
 
 from offpolicy.config.schema import Config
 from offpolicy.config.sources import presets
 from offpolicy.errors import ConfigError
-from offpolicy.storage.run_folder import CONFIG, PRESETS
+from offpolicy.storage.run_folder import PRESETS, enclosing_run
 
 # Those of version 0.1.0, whose runs hold none. The file never changes.
 FIRST_PRESETS = Path(__file__).with_name("first_presets.json")
@@ -19,12 +18,8 @@ FIRST_PRESETS = Path(__file__).with_name("first_presets.json")
 
 def kept_presets(config: Config) -> dict[str, str]:
     """Each preset's text, from the run that is resumed or else the one that gives its networks."""
-    folders = [Path(config.run_dir)] if config.resume and config.run_dir else []
-    if config.init_from:  # a run's folder, one of its checkpoints, or a file in that
-        source = Path(config.init_from).absolute()
-        folders += [source, *source.parents[:3]]
-    for folder in folders:
-        if os.path.isfile(folder / CONFIG):
+    for source in filter(None, (config.run_dir if config.resume else None, config.init_from)):
+        if folder := enclosing_run(Path(source)):
             return _read(folder / PRESETS if (folder / PRESETS).exists() else FIRST_PRESETS)
     return {}
 

@@ -2,15 +2,18 @@
 
 import copy
 import os
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from learners.settings import Role
-from offpolicy.config.loading import load
+from learners.settings import Role, Settings, names_with
+from offpolicy.config import documents
+from offpolicy.config.loading import load, to_yaml
 from offpolicy.config.schema import FIXED, PATH, REWARDS, Config, assign, keys_with, value_of
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError
 from offpolicy.shared.segment import is_segment_file
-from offpolicy.storage.run_folder import CONFIG, Summary
+from offpolicy.storage.run_folder import CONFIG, PRESETS, SAVED, Summary, checkpoint_folders
 
 
 def stored_config(run_dir: Path) -> Path:
@@ -27,21 +30,59 @@ def with_absolute_paths(config: Config) -> Config:
     return config
 
 
+def stored_form(config: Config) -> str:
+    """What `train` accepts as it is, from any working directory."""
+    return to_yaml(replace(with_absolute_paths(config), resume=False), leave_out=["run_dir"])
+
+
 def check_changes(run_dir: Path, config: Config) -> None:
-    if not (run_dir / CONFIG).exists():
-        return
-    before = load([run_dir / CONFIG])
-    fixed = keys_with(FIXED, Role.NETWORKS)
-    changes = {
+    """Against the run's config.yaml, which can be done at once."""
+    if (run_dir / CONFIG).exists():
+        _require_same_fixed_keys(load([run_dir / CONFIG]), config, "Restore it, or start a new run")
+
+
+def check_against_stored(
+    config: Config, content: dict[str, Any], run_dir: Path, resuming: bool
+) -> None:
+    """Against what a checkpoint says, since config.yaml may have been edited."""
+    if content["config"]:
+        before = load([documents.parse(content["config"], "the checkpoint's config")])
+    else:  # version 1 tells only of the learner
+        before, settings = load([run_dir / CONFIG]), Settings(**content["settings"])
+        before.algo.name = content["algo"]
+        for name in names_with(Role.NETWORKS):
+            value = getattr(settings, name)
+            setattr(before.algo, name, list(value) if isinstance(value, tuple) else value)
+    _require_same_fixed_keys(
+        before, config, f"Restore the checkpoint's value in {run_dir / CONFIG}"
+    )
+    if resuming and before.env.id != config.env.id:
+        warn(f"the run was stored with env.id={before.env.id}; make_env must build the same task")
+    for change in _changes(before, config, keys_with(REWARDS)).values():
+        warn(f"{change}, so the stored rewards may be stale" if resuming else change)
+
+
+def _require_same_fixed_keys(before: Config, config: Config, remedy: str) -> None:
+    changes = _changes(before, config, keys_with(FIXED, Role.NETWORKS))
+    if config.env.id is None:  # make_env builds it, and version 0.1.0 stored an id all the same
+        changes.pop("env.id", None)
+    elif before.env.id is None:
+        raise ConfigError(
+            f"env.id is {config.env.id!r}, but this run's env came from make_env=. Resume it with "
+            "train(..., make_env=), and give `eval` an env.id on its command line"
+        )
+    if changes:
+        raise ConfigError(
+            *(f"{one}; it cannot change within a run. {remedy}" for one in changes.values())
+        )
+
+
+def _changes(before: Config, config: Config, keys: list[str]) -> dict[str, str]:
+    return {
         key: f"{key} was {value_of(before, key)!r} and is now {value_of(config, key)!r}"
-        for key in (*fixed, *keys_with(REWARDS))
+        for key in keys
         if value_of(before, key) != value_of(config, key)
     }
-    if refused := [changes[key] for key in fixed if key in changes]:
-        remedy = "it cannot change within a run. Restore it, or start a new run"
-        raise ConfigError(*(f"{change}; {remedy}" for change in refused))
-    for change in changes.values():
-        warn(f"{change}, so the stored rewards may be stale")
 
 
 def check_live_path(run_dir: Path, config: Config) -> list[Path]:
@@ -52,7 +93,7 @@ def check_live_path(run_dir: Path, config: Config) -> list[Path]:
     before = load([run_dir / CONFIG]).replay.path if (run_dir / CONFIG).exists() else None
     if path.exists() and not (before == str(path) and is_segment_file(path)):
         raise ConfigError(f"replay.path {path} exists; choose another, or remove the file")
-    return [path]
+    return [] if path.exists() else [path]
 
 
 def already_finished(run_dir: Path, config: Config) -> Summary | None:
@@ -61,8 +102,16 @@ def already_finished(run_dir: Path, config: Config) -> Summary | None:
         return None
     goal, reached = config.train.stop_return, summary.eval_return
     good_enough = goal is not None and reached is not None and reached >= goal
-    if good_enough or summary.env_steps >= config.train.total_steps:
-        return summary
-    if not any(run_dir.glob("checkpoints/[0-9]*")):  # starting anew would erase its records
-        raise ConfigError(f"{run_dir} has no checkpoint left to go on from; start a new run")
-    return None
+    return summary if good_enough or summary.env_steps >= config.train.total_steps else None
+
+
+def require_checkpoints_kept(run_dir: Path) -> None:
+    """Only a run that never had a checkpoint may start again."""
+    saved = (run_dir / SAVED).exists()
+    if (summary := Summary.read(run_dir)) and not (run_dir / PRESETS).exists():
+        saved = summary.env_steps > 0 and summary.status != "running"  # 0.1.0 left no mark
+    if saved and not checkpoint_folders(run_dir):
+        raise ConfigError(
+            f"{run_dir} has no checkpoint left to go on from. Restore one from a copy, or start a "
+            "new run in another folder"
+        )

@@ -9,14 +9,15 @@ import platform
 import re
 import shutil
 import time
+import weakref
 from dataclasses import asdict, dataclass, field, fields
 from importlib import metadata
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 from offpolicy.atomic import PARTIAL_SUFFIX, atomic_write
 from offpolicy.config.schema import Config
-from offpolicy.console import warn
+from offpolicy.console import command_line, warn
 from offpolicy.errors import ConfigError
 from offpolicy.version import __version__
 
@@ -25,8 +26,12 @@ CONFIG, SUMMARY, METRICS, TRACE, LOCK = (
 )  # fmt: skip
 CHECKPOINTS, STATE, REPLAY, BEST = "checkpoints", "state.pt", "replay.npz", "best.pt"
 PRESETS = "presets.json"
+SAVED = ".saved"  # made with the first checkpoint, to tell lost ones from none
 RUN_ENTRIES = (CONFIG, SUMMARY, METRICS, CHECKPOINTS)
 FORMAT_VERSION = 1
+
+
+_locks: weakref.WeakSet[IO[bytes]] = weakref.WeakSet()
 
 
 def versions() -> dict[str, str]:
@@ -38,7 +43,7 @@ def versions() -> dict[str, str]:
 class Summary:
     run_dir: Path
     status: Literal["running", "finished", "interrupted", "failed"] = "running"
-    # total_steps, stop_return, max_seconds, on_metrics, SIGINT, SIGTERM, or what went wrong
+    # total_steps, stop_return, max_seconds, on_metrics, a signal's name, or what went wrong
     reason: str | None = None
     env_steps: int = 0
     updates: int = 0
@@ -74,8 +79,11 @@ class RunFolder:
             self._made = _missing_folders(Path(config.run_dir or "runs"))
             self.path = Path(config.run_dir) if config.run_dir else _new_folder(config)
             self._made = self._made if config.run_dir else [self.path, *self._made]
+            # An env may change the working directory while another thread writes here.
+            self.given_path, self.path = self.path, self.path.absolute()
             self.path.mkdir(parents=True, exist_ok=True)
-            self._lock = os.open(self.path / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+            self._lock = (self.path / LOCK).open("ab")
+            _locks.add(self._lock)
         except OSError as error:
             raise ConfigError(
                 f"run_dir {config.run_dir or 'runs'} cannot be written ({error.strerror}); "
@@ -84,10 +92,12 @@ class RunFolder:
         try:
             self._take_lock()
             self.is_new = not any((self.path / name).exists() for name in RUN_ENTRIES)
-            if not (self.is_new or config.resume):
+            self.is_blank = is_blank(self.path)
+            if not (self.is_blank or config.resume):
                 raise ConfigError(
-                    f"{self.path} already holds a run, which is never overwritten. Continue it "
-                    "with `offpolicy resume` or resume=true, or choose another run_dir"
+                    f"{self.given_path} already holds a run, which is never overwritten. Continue "
+                    f"it with `{command_line('resume', self.given_path)}` or resume=true, or "
+                    "choose another run_dir"
                 )
         except BaseException:
             self.close()
@@ -125,7 +135,38 @@ class RunFolder:
                 folder.rmdir()
 
     def close(self) -> None:
-        os.close(self._lock)
+        self._lock.close()
+
+
+def is_blank(run_dir: Path) -> bool:
+    """Whether a run may start here afresh: there is none, or one that never stored a step."""
+    summary, metrics = Summary.read(run_dir), run_dir / METRICS
+    if summary is None and not (run_dir / PRESETS).exists():  # a config.yaml may be the user's own
+        return not any((run_dir / name).exists() for name in RUN_ENTRIES)
+    stepped = (summary and summary.env_steps) or (metrics.exists() and metrics.stat().st_size)
+    return not (stepped or (run_dir / SAVED).exists() or any(run_dir.glob(f"{CHECKPOINTS}/[!.]*")))
+
+
+def enclosing_run(path: Path) -> Path | None:
+    """The folder of the run that this is, or to which this checkpoint or its file belongs."""
+    path = path.expanduser().absolute()
+    if os.path.isfile(path / CONFIG):
+        return path
+    runs = (folder.parent for folder in path.parents[:2] if folder.name == CHECKPOINTS)
+    return next((folder for folder in runs if os.path.isfile(folder / CONFIG)), None)
+
+
+def set_aside_records(run_dir: Path) -> None:
+    """A run that starts again, for want of a checkpoint, keeps what its earlier start recorded."""
+    paths = (run_dir / METRICS, run_dir / CHECKPOINTS / BEST)
+    if records := [path for path in paths if path.exists() and path.stat().st_size]:
+        folders = (run_dir / f"earlier-start-{number}" for number in itertools.count(1))
+        (folder := next(one for one in folders if not one.exists())).mkdir()
+        for path in records:
+            path.rename(folder / path.name)
+        warn(
+            f"there is no checkpoint, so the run starts again; its earlier records are in {folder}"
+        )
 
 
 def checkpoint_folders(run_dir: Path) -> list[Path]:
@@ -137,6 +178,11 @@ def checkpoint_folders(run_dir: Path) -> list[Path]:
 
 def checkpoint_number(folder: Path) -> int:
     return int(folder.name.partition("-")[0])
+
+
+def nearest_folder(path: Path) -> Path:
+    """The path itself, or the closest one above it that exists."""
+    return next(one for one in (path, *path.absolute().parents) if one.exists())
 
 
 def _missing_folders(path: Path) -> list[Path]:
@@ -163,3 +209,12 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
+
+
+def _close_locks() -> None:
+    """A process that an env forks may outlive the run, and must not keep its folder locked."""
+    for lock in _locks:
+        lock.close()
+
+
+os.register_at_fork(after_in_child=_close_locks)

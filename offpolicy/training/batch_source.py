@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from collectors.goals import GoalFunctions
 from collectors.support.tree import map_leaves
 from learners.interface import Batch
+from offpolicy.collection.failures import attribute_errors_to
 from offpolicy.config.schema import Config
 from offpolicy.console import warn
 from offpolicy.replay.batches import as_batch
-from offpolicy.replay.hindsight import RewardFunction
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Draw, Sampler
 from offpolicy.tracing import Tracer
@@ -32,10 +33,11 @@ class BatchSource:
         ring: Ring,
         sampler: Sampler,
         streams: Streams,
-        compute_reward: RewardFunction | None,
+        goals: GoalFunctions | None,
     ) -> None:
         self._config, self._ring, self._sampler, self._streams = config, ring, sampler, streams
-        self._compute_reward = compute_reward
+        self._goals = goals
+        self._watches_endings = bool(goals and goals.pays_at_goal and not goals.compute_terminated)
         self.batch_size: int = config.algo.batch_size
         self.prioritized = sampler.priority_exponent is not None
         self._backend: str = config.replay.transfer
@@ -61,8 +63,12 @@ class BatchSource:
             draw = self._draw(count, progress)
             arrived = self._transfer.start(draw)
         rows = arrived()
-        if draw.relabelled and self._compute_reward:
-            rows |= self._staging.send_columns(draw.relabelled(self._compute_reward))
+        if self._watches_endings:
+            self._warn_of_goal_endings(draw.slots)
+        if draw.relabelled and (goals := self._goals):
+            with attribute_errors_to("the env for hindsight"):
+                columns = draw.relabelled(goals.compute_reward, goals.compute_terminated)
+            rows |= self._staging.send_columns(columns)
         shape = (count, self.batch_size)
         return map_leaves(lambda x: x.contiguous().unflatten(0, shape), rows), draw.serials
 
@@ -105,6 +111,19 @@ class BatchSource:
             beta=replay.priority_beta + (1 - replay.priority_beta) * min(progress, 1.0),
             hindsight=replay.hindsight,
         )
+
+    def _warn_of_goal_endings(self, slots: np.ndarray) -> None:
+        """Only the rows show whether an env ends at its goal."""
+        with self._ring.lock:
+            dones, truncated, rewards = (
+                self._ring.records[name][slots] for name in ("dones", "truncated", "rewards")
+            )
+        if ((dones > truncated) & (rewards > 0)).any():
+            self._watches_endings = False
+            warn(
+                "the env pays at its goal and ends there, but relabelled rows go on, which "
+                "inflates their values. Give it a compute_terminated, called like compute_reward"
+            )
 
     def _check_backend(self, make_draw: Callable[[], Draw]) -> None:
         self._checked = True

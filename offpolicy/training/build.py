@@ -1,16 +1,16 @@
 """Builds a run from its parts, once the envs have told their spaces."""
 
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 
 from collectors.collector import CollectorOptions
 from collectors.envs.adapter import Envs
-from collectors.envs.describe import stand_in_warning
 from collectors.envs.spaces import Spaces
 from collectors.evaluation import EvaluationPlan
+from collectors.goals import GoalFunctions, goal_functions
 from learners.acting.policy import acting_copy, loaded_copy, packed_weights
 from learners.interface import Learner
 from offpolicy.algorithms import make_learner
@@ -21,15 +21,14 @@ from offpolicy.collection.pacer import Pacer, chunk_length
 from offpolicy.collection.seeds import EVALUATION_SEED, seed_for
 from offpolicy.config.identity import learning_settings
 from offpolicy.config.schema import Config, learner_settings
-from offpolicy.console import say, warn
-from offpolicy.errors import ConfigError
+from offpolicy.console import warn
 from offpolicy.evaluation.clips import Clips
 from offpolicy.evaluation.evaluator import Evaluator, LocalPlayer, check_env_fits
 from offpolicy.monitoring.metrics import MetricsTracker
 from offpolicy.monitoring.progress import Progress
 from offpolicy.monitoring.timeline import write_timeline
+from offpolicy.monitoring.trackers import Trackers
 from offpolicy.monitoring.writers import LogWriter
-from offpolicy.replay.hindsight import RewardFunction
 from offpolicy.shared.fence import Fence
 from offpolicy.shared.weights import WeightsBoard
 from offpolicy.storage.checkpoints import Checkpoints
@@ -39,7 +38,7 @@ from offpolicy.training.batch_source import BatchSource
 from offpolicy.training.device import runner_plan, tuned_process, use_bf16
 from offpolicy.training.loop import Run
 from offpolicy.training.milestones import Milestones
-from offpolicy.training.preflight import check_config_fits, check_disk
+from offpolicy.training.preflight import check_config_fits, check_disk, env_warnings
 from offpolicy.training.records import OnMetrics, Recorder
 from offpolicy.training.restore import restore
 from offpolicy.training.state import RunState, Stateful
@@ -56,15 +55,17 @@ class RunBuilder:
 
     config: Config
     run_dir: Path
+    name: str  # the folder as the user gave it
     env_setup: EnvSetup
     collection: Collection
     stop: StopRequest
     stack: ExitStack
+    description: str = field(default="", init=False)  # of what was built
 
     def build(self, info: EnvInfo, device: torch.device, on_metrics: OnMetrics | None) -> Run:
         config, spaces, stop, stack = self.config, info.spaces, self.stop, self.stack
         size = check_config_fits(config, info)
-        if message := stand_in_warning(spaces, self.env_setup.options):
+        for message in env_warnings(info, self.env_setup.options):
             warn(message)
         stack.enter_context(tuned_process(device))
         flops = size.flops_per_row * config.algo.batch_size
@@ -72,13 +73,13 @@ class RunBuilder:
         settings = learner_settings(config, use_bf16(config, device, flops))
         evaluation_envs = self._evaluation_envs(spaces)
         learner = make_learner(config.algo.name, spaces, settings, device)
-        compute_reward = self._reward_function()
+        goals = self._goal_functions(evaluation_envs)
         replay, stored_run = restore(self.run_dir, config, learner, spaces, self.env_setup.options)
         stack.callback(replay.buffer.close)
 
         ring, streams, metrics, fence = replay.ring, streams_for(device), MetricsTracker(), Fence()
         pacer = Pacer(ring, config, info.num_envs, learner.updates)
-        source = BatchSource(config, ring, replay.sampler, streams, compute_reward)
+        source = BatchSource(config, ring, replay.sampler, streams, goals)
         board = WeightsBoard(len(packed_weights(learner.policy())))
         updater = Updater(learner, source, Readback(streams), board, metrics, stop)
         stack.callback(updater.close)
@@ -132,8 +133,9 @@ class RunBuilder:
         )
         self._start_collectors(setup, metrics, self._tracer(run))
         precision = "bf16" if settings.bf16 else "fp32"
-        name = config.algo.name.rpartition(":")[2].upper()
-        say(f"{name} on {device} in {precision}, writing to {self.run_dir}")
+        self.description = (
+            f"{config.algo.name.rpartition(':')[2].upper()} on {device} in {precision}"
+        )
         return run
 
     def _evaluation_envs(self, spaces: Spaces) -> Envs | None:
@@ -141,7 +143,7 @@ class RunBuilder:
         if self.config.env.single_instance or not self.config.eval.episodes:
             return None
         with attribute_errors_to("evaluation"):
-            envs = self.env_setup.for_evaluation(self.config).build()
+            envs = self.env_setup.for_evaluation().build()
         self.stack.callback(envs.close)
         check_env_fits(envs.spaces, spaces)
         return envs
@@ -153,32 +155,40 @@ class RunBuilder:
         plan = EvaluationPlan(config.eval.episodes, config.eval.max_steps, seed)
         clips = None
         if config.eval.video:
-            clips = Clips(self.env_setup.for_evaluation(config), policy, self.stop)
+            clips = Clips(
+                self.env_setup.for_rendering("rgb_array", beside_evaluation=True), policy, self.stop
+            )
         return Evaluator(LocalPlayer(envs, policy) if envs else self.collection, plan, clips)
 
-    def _reward_function(self) -> RewardFunction | None:
+    def _goal_functions(self, evaluation_envs: Envs | None) -> GoalFunctions | None:
+        """From an env that this process holds anyway, if one is like the training's."""
         if not self.config.replay.hindsight:
             return None
-        factory = self.env_setup.factory
+        held = [
+            None if self.config.eval.env_kwargs else evaluation_envs,
+            self.collection.local_envs,
+        ]
+        usable = [envs for envs in held if envs and self.env_setup.vectorization != "shmem"]
         with attribute_errors_to("the env for hindsight"):
-            env = (
-                factory.batched(1) if self.env_setup.vectorization == "native" else factory.single()
+            envs = (
+                usable[0]
+                if usable
+                else self.stack.enter_context(closing(self.env_setup.for_hindsight().build()))
             )
-        self.stack.callback(env.close)
-        try:
-            return getattr(env, "get_wrapper_attr", env.__getattribute__)("compute_reward")
-        except AttributeError:
-            raise ConfigError(
-                "replay.hindsight is set, but the env has no compute_reward(achieved_goal, "
-                "desired_goal, info). Add one, or remove the setting"
-            ) from None
+            goals = goal_functions(envs, seed_for(self.config.seed, EVALUATION_SEED))
+        for message in goals.warnings:
+            warn(message)
+        return goals
 
     def _begin_records(self, recorder: Recorder) -> Progress:
         config = self.config
         logs = self.stack.enter_context(closing(LogWriter(self.run_dir, recorder.step)))
-        logs.write_settings(learning_settings(config) | {"seed": config.seed}, str(self.run_dir))
+        settings = learning_settings(config) | {"seed": config.seed}
+        logs.write_settings(settings, self.name)
+        trackers = Trackers(config.log.trackers, self.run_dir, settings)
+        self.stack.push(lambda kind, *_: trackers.close(patient=kind is not KeyboardInterrupt))
         progress = self.stack.enter_context(closing(Progress(config.train.total_steps)))
-        recorder.begin(logs, progress)
+        recorder.begin(logs, trackers, progress)
         return progress
 
     def _options(self, info: EnvInfo, row_bytes: int) -> CollectorOptions:

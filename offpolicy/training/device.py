@@ -2,7 +2,8 @@
 
 import contextlib
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -78,10 +79,26 @@ def tuned_process(device: torch.device) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         # NumPy's own threads would spin on the learner's cores after each evaluation step.
-        stack.enter_context(threadpool_limits({"libscipy_openblas": 1}))
+        stack.enter_context(threadpool_limits({"libscipy_openblas": 1, "libopenblas": 1}))
         stack.enter_context(torch.enable_grad())
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
-            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("high")  # TF32
+            stack.enter_context(tf32())
         yield
+
+
+@contextlib.contextmanager
+def tf32() -> Iterator[None]:
+    """Torch has an older switch and a newer one, and raises if a process mixes the two."""
+    switch: Callable[[str], None]
+    try:
+        before, wanted = torch.get_float32_matmul_precision(), "high"
+        switch = torch.set_float32_matmul_precision
+    except RuntimeError:
+        before, wanted = torch.backends.cuda.matmul.fp32_precision, "tf32"
+        switch = partial(setattr, torch.backends.cuda.matmul, "fp32_precision")
+    switch(wanted)
+    try:
+        yield
+    finally:
+        switch(before)

@@ -54,7 +54,7 @@ class Run:
         began = self.stop.seconds
         self.recorder.summary().write()
         try:
-            complete = self._finish(self._loop())
+            complete = self._train_and_save()
         except Exception as error:
             if (failure := self._fail(error)) is error:
                 raise
@@ -110,13 +110,17 @@ class Run:
         if self.pacer.allow(self.updater.updates):
             self.collection.wake()
 
-    def _finish(self, complete: bool) -> bool:
-        """Make the last evaluation, record and checkpoint. True if nothing is left to do."""
-        evaluation = None
-        # A finished run that is resumed has its last record already.
-        if complete and self.config.eval.episodes and self.pacer.env_steps > self.recorder.step:
-            evaluation = self.milestones.evaluate(self.pacer.env_steps)
-            complete = evaluation is not None
+    def _train_and_save(self) -> bool:
+        """Train, then make the last evaluation, record and checkpoint. True if nothing is left."""
+        complete, evaluation = False, None
+        with self.stop.excusing_crashes():
+            trained = self._loop()
+            # A finished run that is resumed has its last record already.
+            due = (
+                trained and self.config.eval.episodes and self.pacer.env_steps > self.recorder.step
+            )
+            evaluation = self.milestones.evaluate(self.pacer.env_steps) if due else None
+            complete = trained and not (due and evaluation is None)
         self.collection.close()
         self._record_last(evaluation, complete)
         try:
@@ -142,9 +146,10 @@ class Run:
         if isinstance(error, torch.OutOfMemoryError):
             error = TrainingError(OUT_OF_MEMORY)
         try:
-            if not (
-                self.updater.inside_update or isinstance(error, DivergedError | CheckpointError)
-            ):
+            unsound = self.updater.inside_update or isinstance(
+                error, DivergedError | CheckpointError
+            )
+            if self.pacer.env_steps and not unsound:  # with no step, the folder stays free
                 self._record_last(None, complete=False)
                 self.milestones.save()
             self.checkpoints.wait()
@@ -158,5 +163,7 @@ class Run:
             summary.write()
         if isinstance(error, TrainingError | CallbackError):
             return error
+        if isinstance(error, UnusableEnvError):
+            return TrainingError(str(error))
         trace = "".join(traceback.format_exception(error)).rstrip()
         return TrainingError(f"the run failed:\n{trace}")

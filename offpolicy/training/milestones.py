@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from offpolicy.collection.interface import Collection
 from offpolicy.config.schema import Config
-from offpolicy.evaluation.evaluator import Evaluation, Evaluator
+from offpolicy.console import warn
+from offpolicy.evaluation.evaluator import Evaluation, Evaluator, cut_warning
 from offpolicy.monitoring.metrics import evaluation_values
 from offpolicy.storage.checkpoints import Checkpoints
 from offpolicy.training.records import Recorder
@@ -24,6 +25,7 @@ class Milestones:
     checkpoints: Checkpoints
     collection: Collection
     min_interval: int  # the steps of one vector step, within which nothing can happen twice
+    _warned_of_cut: bool = field(default=False, init=False)
     _checkpoint_due: bool = field(default=False, init=False)
 
     @property
@@ -61,6 +63,9 @@ class Milestones:
         if evaluation is None:
             self.recorder.record(step, {})
             return
+        if not self._warned_of_cut and (message := cut_warning(evaluation.episodes)):
+            self._warned_of_cut = True
+            warn(message)
         scores = evaluation_values(evaluation.episodes)
         self.checkpoints.offer_best(scores["eval/mean_reward"], evaluation.snapshot.content)
         goal = self.config.train.stop_return

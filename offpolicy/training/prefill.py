@@ -1,5 +1,6 @@
 """Starts a replay from a saved buffer or a local Minari dataset."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from collectors.envs.describe import SpaceOptions, describe
 from collectors.envs.spaces import Spaces, select
-from collectors.support.tree import map_leaves
+from collectors.support.tree import leaves, map_leaves
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError
 from offpolicy.extras import require_extra
@@ -16,6 +17,7 @@ from offpolicy.replay.files import SavedBuffer
 from offpolicy.replay.layout import CLOSED, EPISODE, Layout
 
 MINARI = "minari:"
+BOUNDS_SLACK = 1e-4  # of an action's range, for rounding
 GROUPS = ("obs", "critic", "actions")
 
 
@@ -45,12 +47,29 @@ def _from_file(buffer: ReplayBuffer, layout: Layout, path: str, spaces: Spaces) 
         low, high = (0, spaces.action_dim - 1) if spaces.discrete else (-1, 1)
         for piece in saved.pieces(buffer.capacity):
             records = saved.layout.records(piece)
-            if records["actions"].min() < low or records["actions"].max() > high:
-                raise ValueError(f"{path} has actions outside [{low}, {high}], the stored range")
+            for name, problem, faulty in _faults(records, layout, low, high):
+                for episode in records[EPISODE][faulty.reshape(len(records), -1).any(1)][:1]:
+                    raise ValueError(f"{path}, episode {episode}: its {name} {problem}")
             columns = {field.name: records[field.name] for field in layout.transition_fields}
             buffer.add(**layout.nest(columns, layout.transition_groups), env_ids=records[EPISODE])
             buffer.end_episodes(records[EPISODE][records[CLOSED]])
         return saved.count
+
+
+def _faults(
+    records: np.ndarray, layout: Layout, low: int, high: int
+) -> Iterator[tuple[str, str, np.ndarray]]:
+    """A field, what can be wrong with it, and where that is so."""
+    actions = records["actions"]
+    yield (
+        "actions",
+        f"are outside [{low}, {high}], the stored range",
+        (actions < low) | (actions > high),
+    )
+    for field in layout.transition_fields:
+        if field.spec.dtype == np.float32:  # the file's may be wider
+            beyond = ~(abs(records[field.name]) <= np.finfo(np.float32).max)
+            yield field.name, "is not finite as float32", beyond
 
 
 def _from_minari(buffer: ReplayBuffer, source: str, spaces: Spaces, options: SpaceOptions) -> int:
@@ -66,22 +85,35 @@ def _from_minari(buffer: ReplayBuffer, source: str, spaces: Spaces, options: Spa
     if theirs != spaces:
         raise ValueError(f"the spaces differ: the dataset has {theirs}, but the env has {spaces}")
     for episode in dataset.iterate_episodes():
-        rows = _episode_rows(episode, spaces)
-        for start in range(0, len(episode), buffer.capacity):
-            piece = slice(start, start + buffer.capacity)
-            buffer.add(**map_leaves(lambda column, piece=piece: column[piece], rows))
+        try:
+            rows = _episode_rows(episode, spaces)
+            for start in range(0, len(episode), buffer.capacity):
+                piece = slice(start, start + buffer.capacity)
+                buffer.add(**map_leaves(lambda column, piece=piece: column[piece], rows))
+        except ValueError as error:
+            raise ValueError(
+                f"{source}, episode {episode.id}: {error}. Correct or remove it"
+            ) from error
         buffer.end_episodes()
     return int(dataset.total_steps)
 
 
 def _episode_rows(episode: Any, spaces: Spaces) -> dict[str, Any]:
     terminated, truncated = episode.terminations.astype(bool), episode.truncations.astype(bool)
+    low, high = np.array(spaces.low), np.array(spaces.high)
+    actions, slack = episode.actions.reshape(len(episode.actions), -1), BOUNDS_SLACK * (high - low)
+    for step in np.flatnonzero(~((low - slack <= actions) & (actions <= high + slack)).all(1))[:1]:
+        raise ValueError(f"the action of step {step} is {actions[step]}, outside the action bounds")
+    for step in np.flatnonzero((terminated | truncated)[:-1])[:1]:
+        raise ValueError(f"it ends at step {step}, but has {len(terminated)} steps")
     rows = {"actions": spaces.from_env_units(episode.actions), "rewards": episode.rewards}
     rows |= {"dones": terminated | truncated, "truncated": truncated & ~terminated}
     rows["env_ids"] = np.zeros(len(episode), np.int64)
     for name, parts in (("obs", spaces.actor), ("critic", spaces.critic)):
         if parts:  # an episode holds one more observation than actions
             seen = select(parts, episode.observations)
+            if (found := {len(column) for _, column in leaves(seen)}) != {len(actions) + 1}:
+                raise ValueError(f"it has {min(found)} observations, and needs {len(actions) + 1}")
             rows[name] = map_leaves(lambda column: column[:-1], seen)
             rows[f"next_{name}"] = map_leaves(lambda column: column[1:], seen)
     return rows

@@ -1,8 +1,10 @@
 """Whether a config suits its env and this machine, once the env has told its spaces."""
 
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
+from collectors.envs.describe import SpaceOptions, stand_in_warning
 from collectors.support.machine import available_memory, format_bytes
 from learners.networks.size import Size
 from offpolicy.algorithms import learner_size
@@ -10,12 +12,19 @@ from offpolicy.collection.interface import EnvInfo
 from offpolicy.config.schema import Config
 from offpolicy.errors import ConfigError
 from offpolicy.replay.hindsight import goal_fields
+from offpolicy.storage.run_folder import nearest_folder
 from offpolicy.training.restore import layout_for
 
 INDEX_BYTES, PRIORITY_BYTES = 48, 9  # for each row, in the learner's process
 RESERVE_BYTES = 200_000_000  # for the libraries' own growth
 ACTIVATION_BYTES = 12  # before and after its nonlinearity, and its gradient
 PARAMETER_BYTES = 28  # a weight, its target, its gradient, two moments, and copies to save them
+
+
+STATEFUL_WRAPPERS = {
+    "NormalizeObservation": "algo.normalize_obs",
+    "NormalizeReward": "algo.normalize_rewards",
+}
 
 
 def check_config_fits(config: Config, info: EnvInfo) -> Size:
@@ -34,16 +43,49 @@ def check_config_fits(config: Config, info: EnvInfo) -> Size:
         except ValueError as error:
             raise ConfigError(f"replay.hindsight is set, but {error}") from None
     check_memory(config, layout.row_bytes, size)
+    check_live_file(config, layout.row_bytes)
     return size
 
 
-def check_memory(config: Config, row_bytes: int, size: Size) -> None:
+def env_warnings(info: EnvInfo, options: SpaceOptions) -> Iterator[str]:
+    if message := stand_in_warning(info.spaces, options):
+        yield message
+    for wrapper, key in STATEFUL_WRAPPERS.items():
+        if wrapper in info.wrapper_names:
+            yield (
+                f"the env is wrapped in {wrapper}, whose statistics differ from env to env, drift "
+                f"under the stored rows, and are not saved with the policy. Use {key}=true instead"
+            )
+
+
+def memory_needed(config: Config, row_bytes: int, size: Size) -> tuple[int, int]:
+    """Bytes for each row of the replay, and for all else in the learner's process."""
     replay, algo = config.replay, config.algo
     per_row = 0 if replay.path else row_bytes
     per_row += INDEX_BYTES * (algo.n_step > 1 or replay.hindsight > 0)
     per_row += PRIORITY_BYTES * (replay.sampler == "prioritized")
     batch = algo.batch_size * (4 * row_bytes + ACTIVATION_BYTES * size.activations_per_row)
-    rest = RESERVE_BYTES + PARAMETER_BYTES * size.parameters + batch
+    return per_row, RESERVE_BYTES + PARAMETER_BYTES * size.parameters + batch
+
+
+def check_live_file(config: Config, row_bytes: int) -> None:
+    if config.replay.path is None:
+        return
+    path = Path(config.replay.path).absolute()
+    # A file that is there is this run's own, and will be replaced.
+    free = shutil.disk_usage(nearest_folder(path.parent)).free + (
+        path.stat().st_size if path.exists() else 0
+    )
+    if (needed := row_bytes * config.replay.capacity) > free:
+        raise ConfigError(
+            f"replay.path needs {format_bytes(needed)}, and its disk has {format_bytes(free)} "
+            f"free. replay.capacity={_round_down(free // row_bytes)} would fit, or use another disk"
+        )
+
+
+def check_memory(config: Config, row_bytes: int, size: Size) -> None:
+    replay = config.replay
+    per_row, rest = memory_needed(config, row_bytes, size)
     available = available_memory()
     if rest > available:
         raise ConfigError(

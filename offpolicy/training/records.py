@@ -11,6 +11,7 @@ from offpolicy.config.schema import Config
 from offpolicy.errors import CallbackError
 from offpolicy.monitoring.metrics import MetricsTracker
 from offpolicy.monitoring.progress import Progress
+from offpolicy.monitoring.trackers import Trackers
 from offpolicy.monitoring.writers import LogWriter
 from offpolicy.replay.ring import Ring
 from offpolicy.storage.run_folder import Summary
@@ -34,9 +35,9 @@ class Recorder:
     eval_return: float | None = field(default=None, init=False)
     _earlier_seconds: float = field(default=0.0, init=False)
 
-    def begin(self, logs: LogWriter, progress: Progress) -> None:
+    def begin(self, logs: LogWriter, trackers: Trackers, progress: Progress) -> None:
         """Once the run is restored, since the logs are cut back to the restored step."""
-        self._logs, self._progress = logs, progress
+        self._logs, self._trackers, self._progress = logs, trackers, progress
         self._first_step, self._before = self.step, self._counters()
 
     @property
@@ -65,6 +66,7 @@ class Recorder:
         self.step, self.eval_return = step, scores.get("eval/mean_reward", self.eval_return)
         values = self.metrics.take() | self._pacing_values() | scores
         self._logs.write(step, self.seconds, values)
+        self._trackers.write(step, values)
         if clip:
             self._logs.write_clip(step, clip)
         self._progress.note(step, values)

@@ -23,7 +23,8 @@ from offpolicy.replay.sampler import Sampler
 from offpolicy.shared.segment import is_segment_file
 from offpolicy.storage.checkpoints import find_stored, readable_checkpoints
 from offpolicy.storage.format import unreadable
-from offpolicy.storage.run_folder import REPLAY, checkpoint_folders
+from offpolicy.storage.resume_rules import check_against_stored
+from offpolicy.storage.run_folder import REPLAY, STATE, checkpoint_folders, set_aside_records
 from offpolicy.training.prefill import prefill
 
 
@@ -52,9 +53,12 @@ def restore(
         if content and replay is None:
             warn("the checkpoint has no replay; the loaded policy refills it first")
         first_serial = content["run"]["next_serial"] if content else 0
-        return replay or _new_replay(config, spaces, options, first_serial), content.get("run")
+        replay = replay or _new_replay(config, spaces, options, first_serial)
     except (OSError, MemoryError) as error:
         raise ConfigError(f"replay.capacity or replay.path cannot be met: {error}") from error
+    if not content:
+        set_aside_records(run_dir)
+    return replay, content.get("run")
 
 
 def _load_networks(learner: Learner, config: Config) -> None:
@@ -94,13 +98,14 @@ def _newest_checkpoint(
     """The newest checkpoint that is whole, with its replay if it has one."""
     folders = checkpoint_folders(run_dir)
     for folder, content in readable_checkpoints(run_dir):
+        check_against_stored(config, content, run_dir, resuming=True)
         if (before := Spaces.from_plain(content["spaces"])) != spaces:
             raise ConfigError(
                 f"the env had {before}, and now has {spaces}. Its spaces cannot change within a "
                 "run; restore env.kwargs and env.wrappers, or start a new run"
             )
         try:
-            replay = _stored_replay(folder / REPLAY, config)
+            replay = _stored_replay(folder / REPLAY, config, spaces, content["run"]["next_serial"])
         except ReplayFileError as error:
             warn(f"{error}; trying the checkpoint before it")
             continue
@@ -124,10 +129,17 @@ def _reading(path: Path) -> Iterator[None]:
         raise unreadable(path, error) from error
 
 
-def _stored_replay(path: Path, config: Config) -> Replay | None:
+def _stored_replay(path: Path, config: Config, spaces: Spaces, next_serial: int) -> Replay | None:
     if not path.exists():
         return None
     with _reading(path), SavedBuffer(path) as saved:
+        if (
+            saved.oldest + saved.count != next_serial
+            or saved.layout.to_plain() != layout_for(spaces).to_plain()
+        ):
+            raise ReplayFileError(
+                f"{path} belongs to another checkpoint than the {STATE} beside it"
+            )
         capacity = config.replay.capacity
         if capacity < saved.count:
             warn(f"replay.capacity keeps the newest {capacity:,} of {saved.count:,} stored rows")
@@ -148,7 +160,7 @@ def _free_live_path(config: Config) -> Path | None:
     if config.replay.path is None:
         return None
     path = Path(config.replay.path)
-    if config.resume and is_segment_file(path):
+    if is_segment_file(path):
         path.unlink()  # this run's own, as was checked; it has moved on since the checkpoint
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

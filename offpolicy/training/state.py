@@ -52,4 +52,4 @@ class RunState:
             part.load_state_dict(run)
 
     def _policy_content(self) -> dict[str, Any]:
-        return policy_content(self.config.algo.name, self.learner, self.spaces)
+        return policy_content(self.config, self.learner, self.spaces)

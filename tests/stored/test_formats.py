@@ -74,6 +74,19 @@ def test_stored_runs_act_as_they_did_and_their_own_command_goes_on(name):
     assert checkpoint()["learner"].keys() == before["learner"].keys()
 
 
+def test_a_run_stored_in_format_2_still_opens_whole(capsys):
+    shutil.copytree(HERE / "format-2" / "run", "run")
+    expected = json.loads((HERE / "format-2" / "expected.json").read_text())
+    for best in (False, True):
+        action = load_policy("run", best=best)([0.6, 0.8, -1.0])
+        assert action.tolist() == pytest.approx(expected[f"action, best={best}"], abs=1e-5)
+    shutil.copy("run/checkpoints/best.pt", "alone.pt")  # it holds its own config
+    assert main(["eval", "alone.pt", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["mean_length"] == 25
+    assert train(*expected["sources"].split(), "resume=true", "train.total_steps=60").updates == 10
+    assert stored_replay()[:40]["rewards"].sum() == pytest.approx(expected["rewards"])
+
+
 @pytest.mark.slow
 def test_an_export_has_the_names_metadata_and_actions_of_a_stored_one():
     assert main(["export", str(STORED / "discrete-run"), "new.onnx"]) == 0

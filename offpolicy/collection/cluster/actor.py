@@ -25,10 +25,10 @@ class RemoteCollector:
 
     def build(self, env_setup: bytes) -> EnvInfo | CollectorFailure:
         try:
-            self._envs = pickle.loads(env_setup).build()
+            self._envs = pickle.loads(env_setup).build(own_process=True)
         except Exception as error:
             return CollectorFailure.of(error)
-        return EnvInfo(self._envs.spaces, self._envs.count)
+        return EnvInfo.of(self._envs)
 
     def start(self, orders: bytes) -> CollectorFailure | None:
         try:

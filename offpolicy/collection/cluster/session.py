@@ -7,20 +7,35 @@ import os
 import socket
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from collectors.support.machine import usable_cores
 from offpolicy.config.schema import CollectorsConfig
+from offpolicy.console import warn
 from offpolicy.errors import ConfigError
 from offpolicy.extras import require_extra
 
+# Ray reads it as it is imported. With 0, an instance that it starts listens on loopback alone.
+LOOPBACK_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+FIRST_WITH_TOKENS = (2, 52)
 KNOCK_SECONDS = 5.0
 JOIN_SECONDS = 20.0
 START_SECONDS = 120.0
 LEAVE_SECONDS = 20.0
 LOOK_SECONDS = 0.25
 LOCAL_STORE_BYTES = 1 << 28  # chunks only pass through; Ray's default is 30% of the memory
+
+
+def exposure_warnings(address: str | None, version: str) -> Iterator[str]:
+    """Whoever can reach Ray's ports can run code."""
+    if address is None and os.environ.get(LOOPBACK_SWITCH) != "0":
+        yield (
+            "Ray was imported before this run, so its private instance may listen on every network "
+            f"interface. Set {LOOPBACK_SWITCH}=0 before importing Ray"
+        )
+    if tuple(map(int, version.split(".")[:2])) < FIRST_WITH_TOKENS:
+        yield f"Ray {version} ignores RAY_AUTH_MODE, so no token guards its ports; upgrade it"
 
 
 class RaySession:
@@ -35,7 +50,7 @@ class RaySession:
         self._config = config
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
         if config.address is None and "ray" not in sys.modules:
-            os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # it then listens on loopback
+            os.environ[LOOPBACK_SWITCH] = "0"
         import ray
 
         self.ray: Any = ray
@@ -48,6 +63,8 @@ class RaySession:
         if self.ray.is_initialized():
             return True
         address = self._config.address
+        for message in exposure_warnings(address, self.ray.__version__):
+            warn(message)
         if address and address != "auto":
             host, _, port = address.rpartition(":")
             try:

@@ -16,10 +16,8 @@ from offpolicy.console import warn
 
 
 class RayTransport:
-    def __init__(
-        self, env_setup: EnvSetup, config: CollectorsConfig, should_stop: Callable[[], bool]
-    ) -> None:
-        self._env_setup, self._config = pickle.dumps(WithSearchPath(env_setup)), config
+    def __init__(self, config: CollectorsConfig, should_stop: Callable[[], bool]) -> None:
+        self._config = config
         self._inbox: SimpleQueue[tuple[Relay, FromCollector]] = SimpleQueue()
         self._relays: dict[int, Relay] = {}
         self._session = RaySession(config)
@@ -30,9 +28,10 @@ class RayTransport:
             self._session.close()
             raise
 
-    def launch(self, number: int) -> None:
+    def launch(self, number: int, env_setup: EnvSetup) -> None:
         ray, cpus = self._session.ray, self._config.cpus
-        self._relays[number] = Relay(ray, number, self._env_setup, cpus, self._inbox)
+        pickled = pickle.dumps(WithSearchPath(env_setup))
+        self._relays[number] = Relay(ray, number, pickled, cpus, self._inbox)
 
     def send(self, number: int, message: ToCollector) -> None:
         self._relays[number].send(message)

@@ -1,4 +1,6 @@
 import copy
+import multiprocessing
+import sys
 import threading
 from functools import partial
 from pathlib import Path
@@ -13,8 +15,9 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from collectors.shmem import workers
 from collectors.support import machine
+from collectors.support.process import pickled
 from offpolicy import ShmemVectorEnv
-from tests.envs import NESTED, OBSERVATION_SPACES, Counter, Sampled
+from tests.envs import NESTED, OBSERVATION_SPACES, Counter, Sampled, Scripted
 
 pytestmark = pytest.mark.slow
 BOX = spaces.Box(-1, 1, (2,))
@@ -100,7 +103,7 @@ def test_subsets_attributes_and_rendering():
 def test_envs_that_wait_get_a_worker_each(delay, expected, monkeypatch):
     monkeypatch.setattr(workers, "usable_cores", lambda: 2)
     make = partial(Counter, delay=delay) if delay else partial(gym.make, "Pendulum-v1")
-    assert workers.best_count([make] * 4) == expected
+    assert workers.best_count([pickled(make)] * 4) == expected
 
 
 def faulty(fault):
@@ -132,8 +135,9 @@ def test_a_dead_worker_is_noticed_and_the_others_are_ended():
 def test_close_ends_a_worker_that_hangs():
     before = psutil.Process().children()
     envs = faulty("hang")
-    with pytest.raises(TimeoutError):
-        envs._workers.ask(envs._step_all, seconds=0.2)
+    envs.step_async(np.zeros((2, 1)))
+    with pytest.raises(multiprocessing.TimeoutError, match=r"envs \[1\]"):
+        envs.step_wait(timeout=1)
     envs.close()
     assert psutil.Process().children() == before
 
@@ -143,4 +147,67 @@ def test_a_containers_quota_bounds_the_workers(monkeypatch):
     monkeypatch.setattr(machine, "CGROUP_ROOT", Path())
     monkeypatch.setattr(machine, "allowed_cpus", lambda: list(range(64)))
     monkeypatch.setattr(workers.Workers, "ask", lambda *_, **__: [0.0])  # its steps compute
-    assert workers.best_count([Counter] * 48) == 2
+    assert workers.best_count([b""] * 48) == 2
+
+
+class OneWorld(Scripted):
+    """As with PyBullet's default client, the state belongs to the process."""
+
+    def reset(self, *, seed=None, options=None):
+        sys.world = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        sys.world += 1
+        return np.full(2, sys.world + sum(range(20_000)) * 0, np.float32), 0.0, False, False, {}
+
+
+def test_envs_that_share_state_get_a_process_each(monkeypatch):
+    monkeypatch.setattr(workers, "usable_cores", lambda: 1)
+    with ShmemVectorEnv([OneWorld] * 2) as envs:
+        envs.reset(seed=0)
+        assert envs.step(np.zeros((2, 1)))[0].tolist() == [[1, 1], [1, 1]]
+    unseeded = partial(Scripted, observe=lambda t: np.random.default_rng().random(20_000)[:2])
+    with pytest.warns(UserWarning, match="set workers"):
+        assert workers.best_count([pickled(unseeded)] * 2) == 1
+
+
+def test_envs_in_one_worker_share_no_captured_object():
+    env = Scripted()
+    with ShmemVectorEnv([lambda: env] * 2, workers=1) as envs:
+        envs.reset()
+        assert envs.step(np.zeros((2, 1)))[0][:, 0].tolist() == [1, 1]
+
+
+def test_gymnasiums_asynchronous_calls_and_seeds():
+    makers = [partial(gym.make, "Pendulum-v1")] * 2
+    reference, actions = SyncVectorEnv(makers), np.ones((2, 1), np.float32)
+    with ShmemVectorEnv(makers, workers=1) as envs:
+        envs.reset_async(seed=42)
+        with pytest.raises(gym.error.AlreadyPendingCallError):
+            envs.step_async(actions)
+        with pytest.raises(gym.error.NoAsyncCallError):
+            envs.step_wait()
+        assert data_equivalence(envs.reset_wait(timeout=60), reference.reset(seed=42))
+        assert envs.np_random_seed == reference.np_random_seed == (42, 43)
+        assert envs.np_random[1].random() == reference.np_random[1].random()
+        envs.step_async(actions)
+        assert data_equivalence(envs.step_wait(), reference.step(actions))
+        envs.call_async("g")
+        assert envs.call_wait() == (10, 10)
+    with pytest.raises(gym.error.ClosedEnvironmentError):
+        envs.reset()
+
+
+def test_observation_spaces_may_differ_in_their_bounds():
+    makers = [partial(Sampled, spaces.Box(0, high, (2,))) for high in (1, 2)]
+    with pytest.raises(ValueError, match="observation_mode='different'"):
+        ShmemVectorEnv(makers, workers=1)
+    with ShmemVectorEnv(makers, workers=1, observation_mode="different") as envs:
+        assert (
+            envs.observation_space
+            == SyncVectorEnv(makers, observation_mode="different").observation_space
+        )
+        assert envs.reset(seed=0)[0] in envs.observation_space
+    with pytest.raises(ValueError, match="use 'same'"):
+        ShmemVectorEnv(makers, observation_mode="other")

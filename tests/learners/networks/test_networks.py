@@ -73,3 +73,15 @@ def test_the_size_is_that_of_the_built_networks_and_of_a_real_update(name):
     with FlopCounterMode(display=False) as counter:
         learner.update(make_batch(learner))
     assert 16 * size.flops_per_row == pytest.approx(counter.get_total_flops(), rel=0.2)
+
+
+def test_statistics_leave_no_copy_in_flight_from_a_temporary(monkeypatch):
+    copy, non_blocking = torch.Tensor.copy_, []
+
+    def watched(tensor, source, **options):
+        non_blocking.append(options.get("non_blocking"))
+        return copy(tensor, source)
+
+    monkeypatch.setattr(torch.Tensor, "copy_", watched)
+    Normalizer(2).observe(torch.ones(3, 2))
+    assert non_blocking == [False, False]  # only CUDA stages such memory before it returns

@@ -13,6 +13,7 @@ import pytest
 
 from offpolicy import ConfigError, TrainingError
 from offpolicy.collection import supervisor
+from offpolicy.collection.cluster import session
 from offpolicy.config.loading import load
 from tests import namespaces
 from tests.helpers import (
@@ -138,6 +139,14 @@ def test_ray(scenario):
 def test_settings_that_ray_cannot_meet_are_refused(setting, message):
     with pytest.raises(ConfigError, match=message):
         load(["pendulum", "collectors.backend=ray", setting])
+
+
+def test_an_open_port_is_never_passed_over_in_silence(monkeypatch):
+    monkeypatch.delenv(session.LOOPBACK_SWITCH, raising=False)
+    assert "every network interface" in next(session.exposure_warnings(None, "2.61.0"))
+    assert "no token" in next(session.exposure_warnings("auto", "2.50.1"))
+    monkeypatch.setenv(session.LOOPBACK_SWITCH, "0")
+    assert not list(session.exposure_warnings(None, "2.52.0"))
 
 
 if __name__ == "__main__":

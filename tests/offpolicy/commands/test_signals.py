@@ -1,17 +1,22 @@
 """Real commands, real signals."""
 
 import os
+import shlex
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
+from offpolicy.commands.main import main
 from offpolicy.storage.run_folder import checkpoint_folders
 from tests.helpers import (
     Command,
     checkpoint,
     records,
+    small_run,
     small_words,
     stored_replay,
     summary,
@@ -42,23 +47,28 @@ main(sys.argv[1:])
 
 
 def go_on(*words):
-    with Command(
-        "train", *LONG, *words, f"train.total_steps={summary()['env_steps'] + 200}"
-    ) as again:
-        assert again.finish() == 0, again.stderr
+    assert main(["train", *LONG, *words, f"train.total_steps={summary()['env_steps'] + 200}"]) == 0
     assert summary()["updates"] == summary()["env_steps"] - 100
     assert (steps := [record["step"] for record in records()]) == sorted(set(steps))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize(
+    ("number", "send"),
+    [
+        (signal.SIGINT, os.killpg),
+        (signal.SIGTERM, os.kill),
+        (signal.SIGTERM, os.killpg),
+        (signal.SIGHUP, os.killpg),
+        (signal.SIGUSR1, os.killpg),
+    ],
+)
 def test_a_signal_gives_one_message_and_one_checkpoint_and_the_same_command_goes_on(number, send):
     with Command("train", *LONG) as command:
         command.wait_for_step(300)
         send(command.process.pid, number)
         assert command.finish() == 128 + number
     (message,) = [line for line in command.stderr.splitlines()[1:] if not line.startswith("step ")]
-    assert message.endswith("To go on: offpolicy resume run")
+    assert message.endswith("offpolicy resume run")
     assert len(checkpoint_folders(Path("run"))) == 1
     assert (summary()["status"], summary()["env_steps"]) == ("interrupted", len(stored_replay()))
     go_on()
@@ -141,3 +151,65 @@ def test_being_suspended_is_no_hang(whole_group):
         time.sleep(3)
         send(signal.SIGCONT)
         assert command.finish() == 0, command.stderr
+
+
+@pytest.mark.parametrize("handler", [signal.SIG_IGN, lambda *_: None, signal.SIG_DFL])
+def test_a_notice_that_the_caller_handles_or_ignores_is_left_to_it(handler):
+    signal.signal(signal.SIGHUP, handler)
+    result = small_run(on_metrics=lambda _: os.kill(os.getpid(), signal.SIGHUP))
+    assert result.reason == ("SIGHUP" if handler == signal.SIG_DFL else "total_steps")
+    assert signal.getsignal(signal.SIGHUP) == handler
+
+
+def test_sigterm_to_the_group_during_an_evaluation_in_worker_processes_is_no_failure():
+    endless = "eval={every: 110, episodes: 1, env_kwargs: {fault: hang, at: 2}}"
+    with Command("train", *LONG, COUNTER, "env.vectorization=shmem", endless) as command:
+        wait_until(Path("hanging").exists)
+        command.signal_group(signal.SIGTERM)
+        assert command.finish() == 143, command.stderr
+    assert (summary()["status"], checkpoint()["learner"]["_extra_state"]["updates"]) == (
+        "interrupted",
+        10,
+    )
+
+
+def in_a_shell(words, redirection):
+    command = shlex.join([sys.executable, "-m", "offpolicy", *words])
+    return subprocess.run(["bash", "-c", f"set -o pipefail; {command} {redirection}"]).returncode
+
+
+def test_closed_streams_change_neither_the_work_nor_the_status():
+    assert in_a_shell(["train", *small_words("collectors.count=1")], "2>&- >&- <&-") == 0
+    assert summary()["updates"] == 50
+    words = [word for word in small_words(COUNTER) if not word.startswith("run_dir")]
+    sweep = ["sweep", *words, "--out", "out", "--over", "env.kwargs.fault=raise"]
+    assert in_a_shell(sweep, "2>&1 | head -1") == 1
+    assert in_a_shell(["config"], "| true") == 0
+    assert in_a_shell(["config"], "> /dev/full") == 1
+
+
+def test_sigterm_with_a_dead_pipe_saves_and_exits_with_143():
+    words = [*LONG, "env.id=tests.envs:Chatty"]
+    command = [sys.executable, "-m", "offpolicy", "train", *words]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        process.stdout.close()
+        wait_until(
+            lambda: (
+                process.poll() is not None
+                or (
+                    Path("run/metrics.jsonl").exists()
+                    and len(Path("run/metrics.jsonl").read_text().splitlines()) > 3
+                )
+            )
+        )
+        process.terminate()
+        assert process.wait(60) == 143
+    assert summary()["status"] == "interrupted"
+
+
+def test_the_advised_command_works_without_offpolicy_on_the_path(monkeypatch, capsys):
+    monkeypatch.setenv("PATH", os.defpath)
+    small_run("run_dir=my run", on_metrics=lambda _: False)
+    advice = capsys.readouterr().err.partition("To go on: ")[2]
+    assert subprocess.run(advice, shell=True).returncode == 0
+    assert summary("my run")["status"] == "finished"

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
 from offpolicy import ConfigError
-from offpolicy.config.hints import FOREIGN_NAMES
 from offpolicy.config.loading import load, to_yaml
+from offpolicy.config.peers import FOREIGN_NAMES
 from offpolicy.config.schema import SECTIONS, SETTINGS, Config, value_of
 from offpolicy.config.sources import presets
 

@@ -15,6 +15,7 @@ from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin
 from offpolicy import ConfigError
 from offpolicy.commands.main import main
 from offpolicy.evaluation import video
+from tests.envs import Scripted
 from tests.helpers import small_run, small_words
 
 pytestmark = pytest.mark.slow
@@ -23,7 +24,7 @@ NO_EGL = pytest.mark.skipif(not ctypes.util.find_library("EGL"), reason="no EGL"
 
 @pytest.fixture(autouse=True)
 def no_display(monkeypatch):
-    for name in ("DISPLAY", "MUJOCO_GL"):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -98,6 +99,7 @@ def test_an_env_that_cannot_render_is_refused_before_any_work(capfd):
         ("PIL", "video", ["eval", "run", "--video", "a.gif"]),
         ("onnxruntime", "onnx", ["export", "run", "a.onnx"]),
         ("matplotlib", "report", ["report", "run"]),
+        ("wandb", "wandb", ["train", *small_words("log.trackers=wandb")]),
         ("ray", "ray", ["train", *small_words("collectors={backend: ray, count: 1}")]),
     ],
 )
@@ -105,3 +107,20 @@ def test_a_missing_extra_gives_its_install_command(module, extra, words, monkeyp
     monkeypatch.setitem(sys.modules, module, None)
     assert main(words) == 2
     assert f"pip install '.[{extra}]'" in capsys.readouterr().err
+
+
+class Shown(Scripted):
+    def __init__(self, render_mode=None):
+        super().__init__(lambda _: {"reward": float(render_mode == "human")})
+        self.render_mode = render_mode
+
+
+def test_render_plays_in_the_envs_own_window(monkeypatch, capsys):
+    small_run("env.id=tests.offpolicy.evaluation.test_render:Shown", "env.num_envs=2")
+    monkeypatch.delenv("SDL_VIDEODRIVER", raising=False)
+    assert main(["eval", "run", "--render"]) == 2
+    assert "needs a display" in capsys.readouterr().err
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    assert main(["eval", "run", "--render", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["mean_return"] == 10
+    assert main(["eval", "run", "--render", "env.id=tests.envs:Scripted"]) == 2

@@ -202,3 +202,54 @@ def test_compute_reward_runs_without_the_lock():
     assert not buffer.sample(4, hindsight=1, compute_reward=is_locked)["rewards"].any()
     with ring_of(buffer).lock:
         assert buffer.sample(4, hindsight=1, compute_reward=is_locked)["rewards"].all()
+
+
+def test_flags_follow_a_new_goal_but_a_fall_stays_an_ending():
+    buffer = ReplayBuffer(8, {"achieved_goal": 1, "desired_goal": 1}, 1, seed=0)
+    # One episode passes 1 and 2 to end at its goal, 3. The other falls at 11, far from its own.
+    reached, desired = np.c_[[1, 2, 3, 11]], np.c_[[3, 3, 3, 99]]
+    obs, next_obs = ({"achieved_goal": x, "desired_goal": desired} for x in (reached - 1, reached))
+    buffer.add(
+        obs, np.zeros((4, 1)), np.zeros(4), next_obs, [0, 0, 1, 1], np.zeros(4), env_ids=[0] * 4
+    )
+
+    def outcomes(ends, **options):
+        batch = buffer.sample(
+            300,
+            hindsight=1,
+            compute_reward=lambda a, d, _: a == d,
+            compute_terminated=ends,
+            **options,
+        )
+        ended = 1 - bootstrap_mask(batch["dones"], batch["truncated"])
+        columns = (batch["serials"], batch["obs"]["desired_goal"][:, 0], ended, batch["rewards"])
+        discounts = batch.get("discounts", ended * 0)
+        return set(zip(*(column.tolist() for column in (*columns, discounts)), strict=True))
+
+    assert {one[:3] for one in outcomes(None) if one[2]} == {(2, 3, 1), (3, 11, 1)}
+    assert {one[:3] for one in outcomes(lambda a, d, _: a == d) if one[2]} == {
+        (0, 1, 1),
+        (1, 2, 1),
+        (2, 3, 1),
+        (3, 11, 1),
+    }
+    assert {one[:3] for one in outcomes(lambda a, d, _: a > 99) if one[2]} == {
+        (2, 3, 1),
+        (3, 11, 1),
+    }
+    windows = {
+        one[1:] for one in outcomes(lambda a, d, _: a == d, n_step=2, gamma=0.5) if one[0] == 0
+    }
+    assert windows == {(1, 1, 1, 0.5), (2, 1, 0.5, 0.25), (3, 0, 0, 0.25)}
+
+
+def test_an_ending_at_the_old_goal_is_undone():
+    buffer = ReplayBuffer(8, {"achieved_goal": 1, "desired_goal": 1}, 1)
+    goals = {"achieved_goal": [[3.0]], "desired_goal": [[5.0]]}
+    buffer.add(goals, [[0]], [1], goals, [1], [0])
+
+    def two_short(achieved, desired, infos):
+        return desired - achieved == 2
+
+    batch = buffer.sample(1, hindsight=1, compute_reward=two_short, compute_terminated=two_short)
+    assert (batch["dones"], batch["truncated"], batch["rewards"]) == (1, 1, 0)

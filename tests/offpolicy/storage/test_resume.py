@@ -191,7 +191,7 @@ class Payload:
 def test_loading_never_runs_code_and_a_newer_format_is_refused():
     small_run()
     content, state = checkpoint(), newest() / "state.pt"
-    torch.save(content | {"version": 2}, state)
+    torch.save(content | {"version": 99}, state)
     with pytest.raises(ConfigError, match="newer"):
         load_policy("run")
     torch.save(content | {"more": Payload()}, state)

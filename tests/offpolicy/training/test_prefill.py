@@ -71,3 +71,36 @@ def test_a_minari_dataset_prefills_a_run(monkeypatch, tmp_path):
     ):
         with pytest.raises(ConfigError, match=r"replay\.prefill"):
             small_run(f"replay.prefill={source}", f"env.id={env}")
+
+
+def test_a_saved_buffers_bad_episode_is_named():
+    buffer = ReplayBuffer(9, 3, 1)
+    buffer.add(
+        **numbered([0] * 4, dones=[0, 1, 0, 1]) | {"actions": np.c_[[0, 0, 0, 2]]}, env_ids=[0] * 4
+    )
+    buffer.save("rows.npz")
+    with pytest.raises(ConfigError, match=r"rows\.npz, episode 2: its actions are outside"):
+        small_run("replay.prefill=rows.npz")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"rewards": [1, np.nan, 3]}, "rewards is not finite"),
+        ({"actions": np.float32([[0], [5], [0]])}, "the action of step 1"),
+        ({"observations": np.zeros((3, 3), np.float32)}, "it has 3 observations, and needs 4"),
+        ({"terminations": [True, False, True]}, "it ends at step 0"),
+    ],
+)
+def test_a_minari_datasets_bad_episode_is_named(change, message, monkeypatch, tmp_path):
+    import minari
+    from minari.data_collector import EpisodeBuffer
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    good = {"observations": np.zeros((4, 3), np.float32), "actions": np.zeros((3, 1), np.float32)}
+    good |= {"rewards": [1, 2, 3], "terminations": [False, False, True], "truncations": [False] * 3}
+    episodes = [EpisodeBuffer(**good), EpisodeBuffer(**good | change)]
+    minari.create_dataset_from_buffers("mine/swing-v0", episodes, gym.make("Pendulum-v1"))
+    with pytest.raises(ConfigError, match=f"swing-v0, episode 1: {message}"):
+        small_run("replay.prefill=minari:mine/swing-v0")

@@ -1,0 +1,47 @@
+"""What can be told from an env object itself: whether it is in use already, and its wrappers."""
+
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from collectors.errors import UnusableEnvError
+
+_holders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def claim(env: Any, holder: object) -> None:
+    """Two holders would step one object, and each would store jumps that it never made."""
+    if _holders.setdefault(_identity(env), holder) is not holder:
+        raise UnusableEnvError(
+            "the env's factory returned one object twice, as `lambda: env` does, and the run needs "
+            "several envs. Build a new env in each call; or, if only one can exist, set "
+            "env.single_instance=true"
+        )
+
+
+def release(env: Any) -> None:
+    _holders.pop(_identity(env), None)
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """The env's wrappers from the outside in, and then the env. A vector leads to its first env."""
+    seen = set()
+    while env is not None and id(env) not in seen:
+        seen.add(id(env))
+        yield env
+        members = getattr(env, "__dict__", {})
+        inner = members.get("envs")
+        env = inner[0] if isinstance(inner, list) and inner else members.get("env")
+
+
+def find_attribute(env: Any, name: str) -> Any:
+    return next((getattr(layer, name) for layer in layers(env) if hasattr(layer, name)), None)
+
+
+def wrapper_names(env: Any) -> tuple[str, ...]:
+    kinds = (kind for layer in layers(env) for kind in type(layer).__mro__)
+    return tuple(sorted({kind.__name__ for kind in kinds}))
+
+
+def _identity(env: Any) -> int:
+    return id(getattr(env, "unwrapped", env))

@@ -1,0 +1,161 @@
+"""Envs that are not batched themselves: one cut down to what a run reads, and a row of them."""
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from collectors.envs import instances
+from collectors.envs.checks import (
+    FormError,
+    as_array,
+    as_flags,
+    checked_call,
+    info_entry,
+    info_number,
+    read_part,
+    unpacked,
+)
+from collectors.envs.describe import SpaceOptions, describe
+from collectors.support.isolation import seed_global_generators
+
+FLOATS = frozenset({float, np.float64, np.float32})
+FLAGS = frozenset({bool, np.bool_})
+FLOAT_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+
+
+class CheckedEnv(gym.Wrapper):
+    """Returns only what the run reads, in one form, so that nothing else can trouble a vector env.
+
+    The observation is one array, or a flat dict of the parts by name. The info has plain floats.
+    """
+
+    def __init__(
+        self, env: gym.Env, number: int, options: SpaceOptions, info_keys: Sequence[str]
+    ) -> None:
+        super().__init__(env)
+        instances.claim(env, self)
+        try:
+            self.described = spaces = describe(env.observation_space, env.action_space, options)
+        except BaseException:
+            self.close()
+            raise
+        self.wrapper_names = instances.wrapper_names(env)
+        self._name, self._info_keys = f"env {number}", info_keys
+        self._parts = list(dict.fromkeys(spaces.actor + spaces.critic))
+        # Only their shapes and dtypes matter, which lay out shared memory.
+        boxes = {
+            part.name: gym.spaces.Box(0, 1, part.shape, np.dtype(part.dtype).type)
+            for part in self._parts
+        }
+        self.observation_space = boxes[""] if "" in boxes else gym.spaces.Dict(dict(boxes))
+        first = self._parts[0]
+        self._plain_shape = None if first.path else first.shape
+        self._plain_dtypes = FLOAT_DTYPES if first.dtype == "float32" else (np.dtype(first.dtype),)
+        self._steps = 0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if seed is not None:
+            seed_global_generators(seed)
+        try:
+            if self._steps:
+                obs, _ = unpacked(self.env.reset(seed=seed, options=options), 2, "reset")
+            else:
+                obs, _ = checked_call(self.env.reset, 2, seed=seed, options=options)
+            return self._observation(obs), {}
+        except FormError as error:
+            raise error.at(f"{self._name}, in a reset", self._steps) from None
+
+    def step(self, action: Any) -> Any:
+        self._steps += 1
+        result = (
+            self.env.step(action) if self._steps > 1 else checked_call(self.env.step, 5, action)
+        )
+        # The usual forms are recognised in line, since this runs for every step of every env.
+        try:
+            if type(result) is not tuple or len(result) != 5:
+                result = unpacked(result, 5, "step")
+            obs, reward, terminated, truncated, info = result
+            if not (
+                type(obs) is np.ndarray
+                and obs.shape == self._plain_shape
+                and obs.dtype in self._plain_dtypes
+            ):
+                obs = self._observation(obs)
+            if type(reward) not in FLOATS:
+                reward = float(
+                    reward if type(reward) is int else as_array(reward, (), float, "reward")
+                )
+            if type(terminated) not in FLAGS or type(truncated) not in FLAGS:
+                terminated = bool(as_flags(terminated, (), "terminated"))
+                truncated = bool(as_flags(truncated, (), "truncated"))
+        except FormError as error:
+            raise error.at(self._name, self._steps) from None
+        numbers = self._numbers(info) if type(info) is not dict or info else {}
+        return obs, reward, terminated, truncated, numbers
+
+    def close(self) -> None:
+        instances.release(self.env)
+        self.env.close()
+
+    def _observation(self, obs: Any) -> Any:
+        arrays = {part.name: read_part(obs, part) for part in self._parts}
+        return arrays.get("", arrays)
+
+    def _numbers(self, info: Any) -> dict[str, float]:
+        numbers = {}
+        for key in self._info_keys:
+            plain = type(info) is dict and "." not in key
+            if (value := info.get(key) if plain else info_entry(info, key)[0]) is not None:
+                numbers[key] = info_number(value)
+        return numbers
+
+
+class SerialEnvs:
+    """Steps `CheckedEnv`s in turn, as a Gymnasium vector env whose autoreset is disabled."""
+
+    def __init__(self, makers: Sequence[Callable[[], CheckedEnv]]) -> None:
+        self.envs: list[CheckedEnv] = []
+        try:
+            for make in makers:
+                self.envs.append(make())
+        except BaseException:
+            self.close()
+            raise
+        self.num_envs = len(self.envs)
+        self.metadata = {**self.envs[0].metadata, "autoreset_mode": "disabled"}
+        self._obs: Sequence[Any] = [None] * self.num_envs
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self._obs = obs = list(self._obs)
+        chosen = np.flatnonzero(options["reset_mask"]).tolist() if options else range(self.num_envs)
+        for index in chosen:
+            obs[index], _ = self.envs[index].reset(seed=None if seed is None else seed + index)
+        return self._stacked(), {}
+
+    def step(self, actions: np.ndarray) -> tuple[Any, ...]:
+        results = [env.step(action) for env, action in zip(self.envs, actions, strict=True)]
+        self._obs, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        keys = set().union(*infos)
+        info = {key: np.array([one.get(key, math.nan) for one in infos]) for key in keys}
+        flags = np.array(terminated, bool), np.array(truncated, bool)
+        return self._stacked(), np.array(rewards, float), *flags, info
+
+    def get_attr(self, name: str) -> list[Any]:
+        return [getattr(env, name) for env in self.envs]
+
+    def render(self) -> Any:
+        return [self.envs[0].render()]
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as stack:  # all of them, though one may raise
+            for env in self.envs:
+                stack.callback(env.close)
+
+    def _stacked(self) -> Any:
+        if isinstance(self._obs[0], dict):
+            return {name: np.array([obs[name] for obs in self._obs]) for name in self._obs[0]}
+        return np.array(self._obs)

@@ -1,0 +1,178 @@
+"""`offpolicy doctor CONFIG`: builds a run as `train` would, and tries its env without training."""
+
+import math
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from collectors.envs import trials
+from collectors.envs.adapter import Envs, Episode
+from collectors.envs.spaces import Part, Spaces
+from collectors.exploration import Exploration
+from collectors.support.isolation import EnvScope
+from collectors.support.machine import available_memory, format_bytes
+from offpolicy.algorithms import learner_size
+from offpolicy.collection.env_setup import EnvSetup
+from offpolicy.collection.failures import attribute_errors_to
+from offpolicy.config.loading import load
+from offpolicy.config.schema import Config
+from offpolicy.console import warn
+from offpolicy.storage import resume_rules
+from offpolicy.storage.kept_presets import kept_presets
+from offpolicy.storage.run_folder import nearest_folder
+from offpolicy.training.api import built_run
+from offpolicy.training.preflight import memory_needed
+from offpolicy.training.restore import layout_for
+from offpolicy.training.stop import StopRequest
+
+SPEED_SECONDS = 2.0
+REPEAT_STEPS, REPEAT_SECONDS = 20, 0.5
+
+Finding = tuple[str, str]
+
+
+def try_config(sources: Sequence[Any]) -> Iterator[Finding]:
+    """Warns and raises as `train` would."""
+    config = load(sources, find_env=True, kept_presets=kept_presets)
+    env_setup = EnvSetup.of(config).for_collector(0)
+    with attribute_errors_to("the env"):
+        envs = env_setup.build()
+    with closing(envs):
+        yield from _spaces(envs.spaces)
+        with attribute_errors_to("the env"):
+            first, _ = _play(envs, REPEAT_STEPS, REPEAT_SECONDS)
+            speed = list(_speed(envs, config))
+        yield from speed
+    with attribute_errors_to("the env"):
+        with closing(env_setup.build()) as again:
+            repeats = trials.same_values(first, _play(again, len(first), math.inf)[0])
+        _warn_of_shared_state(env_setup)
+    yield (
+        "one seed",
+        "repeats" if repeats else "does not repeat; see env.seed_kwarg if the env ignores reset's",
+    )
+    yield from _memory(config, envs.spaces)
+    yield "run", _build_and_discard(config)
+
+
+def _spaces(spaces: Spaces) -> Iterator[Finding]:
+    for side, parts in (("actor", spaces.actor), ("critics", spaces.critic)):
+        for part in parts:
+            yield (
+                f"{side} input",
+                f"{part.name} {part.dtype} {part.shape}, {_treatment(part)}".strip(),
+            )
+    if not spaces.critic:
+        yield "critics input", "the actor's"
+    bounds = f"{spaces.action_dim} in [-1, 1], scaled to {list(spaces.low)} to {list(spaces.high)}"
+    yield "actions", f"one of {spaces.action_dim}" if spaces.discrete else bounds
+
+
+def _treatment(part: Part) -> str:
+    if part.kind == "image":
+        return f"an image with its channels {'last' if part.channels_last else 'first'}"
+    return f"{'one-hot' if part.kind == 'category' else 'flattened'} into {part.width} inputs"
+
+
+def _play(
+    envs: Envs, max_steps: float, seconds: float, keep: bool = True
+) -> tuple[tuple[Any, ...], list[Episode]]:
+    """With random actions, which are the same each time. Returns each step's outcome if kept."""
+    exploration, deadline = Exploration(envs.spaces, envs.count, 1.0, 0), time.monotonic() + seconds
+    outcomes: list[Any] = []
+    episodes: list[Episode] = []
+    envs.restart(0)
+    with envs.scope:
+        while not outcomes or (len(outcomes) < max_steps and time.monotonic() < deadline):
+            envs.observe()
+            step = envs.step(exploration.random_actions())
+            outcomes.append((step.next_views, step.rewards) if keep else None)
+            episodes += step.episodes.values()
+    return tuple(outcomes), episodes
+
+
+def _speed(envs: Envs, config: Config) -> Iterator[Finding]:
+    start = time.monotonic()
+    steps, episodes = _play(envs, math.inf, SPEED_SECONDS, keep=False)
+    speed = len(steps) * envs.count / (time.monotonic() - start)
+    yield (
+        "speed",
+        f"{speed:,.0f} steps/s in one collector with {envs.count} env{'s' * (envs.count > 1)}",
+    )
+    longest = max((episode.length for episode in episodes), default=len(steps))
+    if episodes:
+        mean = sum(episode.total_reward for episode in episodes) / len(episodes)
+        yield (
+            "random episodes",
+            f"{len(episodes)} of up to {longest:,} steps, with a mean return of {mean:.4g}",
+        )
+    else:
+        yield "random episodes", f"none ended in {longest:,} steps"
+    limit = envs.find_attribute("_max_episode_steps") or config.env.max_episode_steps or 0
+    if config.eval.episodes and max(longest, limit) > config.eval.max_steps:
+        warn("episodes can outlast eval.max_steps, where evaluation cuts them; raise it")
+    elif not (episodes or limit):
+        warn(
+            "the env has no known time limit; if its episodes never end, set env.max_episode_steps"
+        )
+
+
+def _warn_of_shared_state(env_setup: EnvSetup) -> None:
+    config = env_setup.config
+    inline_beside_evaluation = config.collectors.count == 0 and config.eval.episodes
+    together = env_setup.vectorization == "sync" and (
+        env_setup.num_envs > 1 or inline_beside_evaluation
+    )
+    if together and not config.env.single_instance:
+        with (
+            EnvScope(),
+            closing(env_setup.build_single(0)) as first,
+            closing(env_setup.build_single(1)) as second,
+        ):
+            if trials.share_state(first, second):
+                warn(
+                    "two of these envs in one process disturb each other, so their rows would be "
+                    "false. Use env.vectorization=shmem, or env.num_envs=1 with "
+                    "collectors.count above 0"
+                )
+
+
+def _memory(config: Config, spaces: Spaces) -> Iterator[Finding]:
+    row_bytes, size = layout_for(spaces).row_bytes, learner_size(config, spaces)
+    per_row, rest = memory_needed(config, row_bytes, size)
+    needed, available = (
+        format_bytes(rest + per_row * config.replay.capacity),
+        format_bytes(available_memory()),
+    )
+    yield "networks", f"{size.parameters:,} parameters"
+    yield "replay", f"{config.replay.capacity:,} rows of {row_bytes:,} bytes"
+    yield (
+        "run's memory",
+        f"about {needed} beyond Python, torch and the envs, of {available} available",
+    )
+
+
+def _build_and_discard(config: Config) -> str:
+    """In scratch folders on the disks that the run would use."""
+    run_dir = Path(config.run_dir or "runs")
+    if config.resume:
+        resume_rules.check_changes(run_dir, config)
+    resume_rules.check_live_path(run_dir, config)
+    with ExitStack() as stack:
+
+        def scratch_near(path: Path) -> Path:
+            folder = tempfile.TemporaryDirectory(prefix=".doctor-", dir=nearest_folder(path))
+            return Path(stack.enter_context(folder)).absolute()
+
+        if config.replay.path:
+            live = scratch_near(Path(config.replay.path).parent) / "live"
+            config = replace(config, replay=replace(config.replay, path=str(live)))
+        built = stack.enter_context(
+            built_run(scratch_near(run_dir), "", EnvSetup.of(config), StopRequest())
+        )
+        assert built is not None  # nothing asks it to stop
+        return f"{built[0].description}, ready to train"

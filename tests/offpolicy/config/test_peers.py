@@ -1,0 +1,78 @@
+import re
+
+import pytest
+
+from offpolicy import ConfigError
+from offpolicy.config import peers
+from offpolicy.config.loading import load
+from tests.helpers import ROOT
+
+# The arguments of SAC, TD3 and their policies in Stable-Baselines3 2.9 and SBX 0.28, the keys of RL
+# Zoo's files for them, and the flags of CleanRL's two scripts.
+PEER_NAMES = """
+    action_noise activation_fn actor_class alpha autotune batch_size buffer_size callback
+    capture_video clip_mean cuda dropout_rate ent_coef env env_id env_wrapper exp_name
+    exploration_noise features_dim features_extractor_class features_extractor_kwargs full_std gamma
+    goal_selection_strategy gradient_steps hf_entity layer_norm learning_rate learning_starts
+    log_interval log_std_init lr_schedule max_episode_length model_class n_critics n_envs
+    n_sampled_goal n_steps n_timesteps net_arch noise_clip noise_std noise_type normalize
+    normalize_images num_envs online_sampling optimize_memory_usage optimizer_class optimizer_kwargs
+    param_resets policy policy_delay policy_frequency policy_kwargs policy_lr policy_noise
+    progress_bar q_lr qf_learning_rate replay_buffer_class replay_buffer_kwargs reset_num_timesteps
+    save_model sde_sample_freq share_features_extractor stats_window_size target_entropy
+    target_network_frequency target_noise_clip target_policy_noise target_update_interval tau
+    tb_log_name tensorboard_log top_quantiles_to_drop_per_net torch_deterministic total_timesteps
+    track train_freq upload_model use_expln use_sde use_sde_at_warmup vector_critic_class verbose
+    wandb_entity wandb_project_name
+"""
+
+
+def advice(word):
+    with pytest.raises(ConfigError) as caught:
+        load([word])
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("word", "expected"),
+    [
+        ("net_arch=[400,300]", "type algo.hidden=[400,300]"),
+        (
+            "net_arch={pi: [64], qf: [400, 300]}",
+            "algo.hidden=[400,300], and type algo.actor_hidden=[64]",
+        ),
+        (
+            "policy_kwargs=dict(log_std_init=-3, net_arch=[400, 300])",
+            "net_arch, type algo.hidden=[400,300]",
+        ),
+        ("use_sde=false", "leave it out"),
+        ("use_sde=True", "not supported"),
+        ("n_critics=2", "leave it out"),
+        ("n_critics=5", "not supported"),
+        ("target_update_interval=2", "not supported"),
+        ("learning_rate=lin_7.3e-4", "not supported; for a constant, type algo.lr=7.3e-4"),
+        ("learning_rate=7.3e-4", "type algo.lr=0.00073"),
+        ("buffer_size=-1", "this value is not supported"),
+        ("ent_coef=auto_0.1", "type algo.initial_alpha=0.1"),
+        ("ent_coef=0.2", "type algo.alpha=0.2"),
+        ("cuda=false", "type device=cpu"),
+        ("capture_video=false", "type eval.video=false"),
+        (
+            "normalize={'norm_obs': True, 'norm_reward': False}",
+            "normalize_obs=true algo.normalize_rewards=false",
+        ),
+    ],
+)
+def test_the_advice_has_the_users_value_or_says_not_supported(word, expected):
+    assert expected in advice(word)
+
+
+def test_no_peers_name_gets_a_guess_by_spelling():
+    answers = [advice(f"{name}=3") for name in PEER_NAMES.split()]
+    assert [one for one in answers if "; here, " not in one] == []
+    assert "did you mean" in advice("n_critcs=3") + advice("algo.gama=3")
+
+
+def test_the_docs_name_what_has_no_equal():
+    text = (ROOT / "docs" / "switching.md").read_text()
+    assert [name for name in peers.UNSUPPORTED if not re.search(rf"`{name}\b", text)] == []
