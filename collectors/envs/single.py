@@ -52,6 +52,9 @@ class CheckedEnv(gym.Wrapper):
             for part in self._parts
         }
         self.observation_space = boxes[""] if "" in boxes else gym.spaces.Dict(dict(boxes))
+        if not spaces.discrete:  # so that a trial's random actions keep to the run's bounds too
+            low, high = spaces.to_env_units(np.outer([-1, 1], np.ones(spaces.action_dim)))
+            self.action_space = gym.spaces.Box(np.asarray(low), np.asarray(high), dtype=low.dtype)
         first = self._parts[0]
         self._plain_shape = None if first.path else first.shape
         self._plain_dtypes = FLOAT_DTYPES if first.dtype == "float32" else (np.dtype(first.dtype),)
@@ -126,7 +129,7 @@ class SerialEnvs:
             self.close()
             raise
         self.num_envs = len(self.envs)
-        self.metadata = {**self.envs[0].metadata, "autoreset_mode": "disabled"}
+        self.metadata = {**(self.envs[0].metadata or {}), "autoreset_mode": "disabled"}
         self._obs: Sequence[Any] = [None] * self.num_envs
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:

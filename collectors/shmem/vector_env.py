@@ -86,7 +86,7 @@ class ShmemVectorEnv(VectorEnv):
                     f"{obs_space, action_space}; all envs of a vector need the same. With "
                     "observation_mode='different', the observations' bounds may differ"
                 )
-        self.metadata = {**metadata, "autoreset_mode": self.autoreset_mode}
+        self.metadata = {**(metadata or {}), "autoreset_mode": self.autoreset_mode}
         self.single_observation_space, self.single_action_space = obs_space, action_space
         self.action_space = batch_space(action_space, self.num_envs)
         if isinstance(self.observation_mode, tuple):

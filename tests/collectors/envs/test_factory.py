@@ -100,7 +100,9 @@ def foreign_env():
 
 
 def adapter(foreign):
-    return Counter(length=foreign.length)
+    env = Counter(length=foreign.length)
+    env.metadata = None  # as robosuite's has
+    return env
 
 
 def test_the_first_wrapper_may_adapt_an_env_of_another_library():
