@@ -109,7 +109,8 @@ def require_checkpoints_kept(run_dir: Path) -> None:
     """Only a run that never had a checkpoint may start again."""
     saved = (run_dir / SAVED).exists()
     if (summary := Summary.read(run_dir)) and not (run_dir / PRESETS).exists():
-        saved = summary.env_steps > 0 and summary.status != "running"  # 0.1.0 left no mark
+        stopped = summary.status in ("finished", "interrupted")
+        saved |= stopped and summary.env_steps > 0  # version 0.1.0 left no mark
     if saved and not checkpoint_folders(run_dir):
         raise ConfigError(
             f"{run_dir} has no checkpoint left to go on from. Restore one from a copy, or start a "
