@@ -10,6 +10,7 @@ from tests.helpers import ROOT
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
 WITH_EXAMPLES = sorted(name for name, page in PAGES.items() if "```python" in page.read_text())
+RELEASED = (ROOT / "tests/stored/release-1/docs.md").read_text()
 
 
 @pytest.mark.parametrize(
@@ -20,8 +21,10 @@ WITH_EXAMPLES = sorted(name for name, page in PAGES.items() if "```python" in pa
     ],
 )
 def test_the_examples_run(name):
-    code = "\n".join(re.findall(r"```python\n(.*?)```", PAGES[name].read_text(), re.DOTALL))
-    names = {}
+    blocks = re.findall(r"```python\n(.*?)```", PAGES[name].read_text(), re.DOTALL)
+    if name != "replay.md" and all(block in RELEASED for block in blocks):
+        pytest.skip("the release's tests run these same examples")
+    code, names = "\n".join(blocks), {}
     exec(compile(code, name, "exec"), names)
     assert names.keys() & set(offpolicy.__all__)
 

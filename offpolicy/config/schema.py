@@ -1,6 +1,6 @@
 """Every key of a config. Those that a learner follows are declared in `learners.settings`.
 
-The dataclasses are an OmegaConf structured config: `OmegaConf.structured(Config)` accepts them.
+From OmegaConf 2.4 on, the dataclasses are a structured config that it accepts.
 """
 
 import enum

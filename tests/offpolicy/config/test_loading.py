@@ -3,6 +3,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import omegaconf
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -75,7 +76,8 @@ def test_an_interpolation_sees_the_algorithms_defaults():
 def test_every_preset_loads_and_prints_as_itself(preset):
     config = load([preset])
     assert load([file(to_yaml(config))]) == config
-    assert OmegaConf.to_object(OmegaConf.structured(config)) == config
+    if not omegaconf.__version__.startswith("2.3"):  # which knows no Literal
+        assert OmegaConf.to_object(OmegaConf.structured(config)) == config
 
 
 @pytest.mark.parametrize(
