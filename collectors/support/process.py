@@ -108,6 +108,8 @@ class Child:
         if not self.wait(2.0):
             return "closed its connection"
         code = self.process.returncode
+        if code == 128 + signal.SIGTERM:  # as `run_child` leaves after that signal
+            return f"was ended by SIGTERM (exit code {code})"
         if code >= 0:
             return f"exited with exit code {code}"
         hint = "; the system may have run out of memory" if code == -signal.SIGKILL else ""
