@@ -195,6 +195,7 @@ def fill_compile_cache(kind: str) -> None:
 
 
 def main(runs: int) -> str:
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under `nohup`, the runs would rightly ignore it
     shared_before = set(os.listdir("/dev/shm"))
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(fill_compile_cache, KINDS))
