@@ -160,7 +160,7 @@ def test_stand_in_bounds_bring_a_warning_and_can_be_narrowed(capsys):
     [
         (FourValues, "five values"),
         (lambda: gym.wrappers.TimeLimit(FourValues(), 5), "five values"),
-        (WrongShape, r"shape \(1,\), but its space says .* \(2,\)"),
+        (WrongShape, r"env 0.*observation has the shape \(1,\), but its space says \(2,\)"),
     ],
 )
 @pytest.mark.slow
