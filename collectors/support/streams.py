@@ -37,11 +37,12 @@ def silence(stream: Any) -> None:
 
 def open_closed_streams() -> None:
     """Otherwise the next file to be opened takes such a descriptor, and prints go into it."""
-    for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
+    for descriptor in range(3):
         try:
             os.fstat(descriptor)
         except OSError:
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)  # the lowest free number
+    for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115 - it stays open for good
 
