@@ -65,4 +65,4 @@ def test_the_ppo_example_learns():
 
 
 def test_the_custom_env_example_learns():
-    assert last_number("custom_env.py") > -8  # standing still gets about -30
+    assert last_number("custom_env.py", "compile=false") > -8  # standing still gets about -30
