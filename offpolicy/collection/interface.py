@@ -65,10 +65,15 @@ class CollectorReport(NamedTuple):
 
 class EvaluationResult(NamedTuple):
     episodes: list[Episode]
+    clip: bytes = b""
+
+
+class Alive(NamedTuple):
+    """An evaluation's process is still playing."""
 
 
 ToCollector: TypeAlias = Start | Wake | Evaluate
-FromCollector: TypeAlias = EnvInfo | CollectorReport | EvaluationResult | CollectorFailure
+FromCollector: TypeAlias = EnvInfo | CollectorReport | EvaluationResult | Alive | CollectorFailure
 ReportHandler: TypeAlias = Callable[[int, CollectorReport], None]
 
 

@@ -32,6 +32,25 @@ class CollectorProcess(Child):
                 return messages
         return [*messages, CollectorFailure("lost", self.exit_description())]
 
+    def is_suspended(self) -> bool:
+        with contextlib.suppress(psutil.Error):
+            return psutil.Process(self.process.pid).status() == psutil.STATUS_STOPPED
+        return False
+
+    def describe_hang(self, too_long: str) -> CollectorFailure:
+        self.process.terminate()  # which makes it tell where it is, if it can
+        self.connection.poll(STOP_SECONDS)
+        traces = [
+            f", here:\n{message.text}"
+            for message in self.read()
+            if isinstance(message, CollectorFailure) and message.kind == "terminated"
+        ]
+        return CollectorFailure("lost", f"hung {too_long}{''.join(traces)}")
+
+    def end(self, closing: float) -> None:
+        """Its envs get so many seconds to close."""
+        end_children([self], patience=0.0, closing=closing)
+
 
 class ProcessTransport:
     def __init__(self) -> None:
@@ -58,25 +77,13 @@ class ProcessTransport:
         ]
 
     def is_suspended(self, number: int) -> bool:
-        with contextlib.suppress(psutil.Error):
-            pid = self._processes[number].process.pid
-            return psutil.Process(pid).status() == psutil.STATUS_STOPPED
-        return False
+        return self._processes[number].is_suspended()
 
     def describe_hang(self, number: int, too_long: str) -> CollectorFailure:
-        process = self._processes[number]
-        process.process.terminate()  # which makes it tell where it is, if it can
-        process.connection.poll(STOP_SECONDS)
-        traces = [
-            f", here:\n{message.text}"
-            for message in process.read()
-            if isinstance(message, CollectorFailure) and message.kind == "terminated"
-        ]
-        return CollectorFailure("lost", f"hung {too_long}{''.join(traces)}")
+        return self._processes[number].describe_hang(too_long)
 
     def end(self, number: int, hung: bool) -> None:
-        closing = STOP_SECONDS if hung else CLOSE_SECONDS
-        end_children([self._processes.pop(number)], patience=0.0, closing=closing)
+        self._processes.pop(number).end(STOP_SECONDS if hung else CLOSE_SECONDS)
 
     def close(self, patient: bool) -> list[tuple[int, CollectorReport]]:
         processes, self._processes = self._processes, {}

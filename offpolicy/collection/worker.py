@@ -4,6 +4,7 @@ import contextlib
 import select
 import sys
 import time
+from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -106,12 +107,19 @@ class CollectorWorker:
 
 def serve(connection: Connection, env_setup: EnvSetup) -> None:
     """Build the envs, report their spaces, and collect until told to stop."""
+    with serving(connection, env_setup) as envs:
+        if isinstance(start := connection.recv(), Start):
+            _collect(connection, CollectorWorker(envs, start), start.setup.pacer)
+
+
+@contextlib.contextmanager
+def serving(connection: Connection, env_setup: EnvSetup) -> Iterator[Envs]:
+    """A process's envs. The parent is told their spaces, and of any failure."""
     envs = None
     try:
         envs = env_setup.build(own_process=True)
         connection.send(EnvInfo.of(envs))
-        if isinstance(start := connection.recv(), Start):
-            _collect(connection, CollectorWorker(envs, start), start.setup.pacer)
+        yield envs
     except (Exception, Terminated) as error:
         protect_closing()
         with contextlib.suppress(OSError):

@@ -74,6 +74,7 @@ def problems(config: Config) -> Iterator[tuple[str, str]]:
             "collectors.restarts": config.collectors.restarts > 0,
             "eval.env_kwargs": bool(config.eval.env_kwargs),
             "eval.video": config.eval.video,
+            "eval.background": config.eval.background is True,
             "replay.hindsight": replay.hindsight > 0,
         }
         for name in filter(conflicts.get, conflicts):

@@ -137,6 +137,7 @@ class EvalConfig:
     max_steps: int = setting(10_000, "where an evaluation's episode is cut", at_least(1))
     env_kwargs: dict[str, Any] = setting({}, "the evaluation env's own arguments")
     video: bool = setting(False, "whether evaluations are filmed", INCIDENTAL)
+    background: bool | Auto = setting("auto", "whether learning goes on meanwhile", INCIDENTAL)
 
 
 @dataclass

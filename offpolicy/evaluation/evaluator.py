@@ -1,7 +1,7 @@
 """Evaluates snapshots of the policy. A snapshot is submitted, and its result is polled for."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -28,6 +28,21 @@ class Evaluation(NamedTuple):
     clip: bytes  # a GIF, or empty
 
 
+# Makes a GIF of a request's first episode. It asks the function whether to give up.
+Film: TypeAlias = Callable[[Evaluate, Callable[[], bool]], bytes]
+
+
+class Evaluator(Protocol):
+    """It has one snapshot at a time."""
+
+    in_background: bool  # whether it plays on while nobody polls
+
+    def submit(self, snapshot: PolicySnapshot) -> None: ...
+
+    def poll(self, wait: bool) -> Evaluation | None:
+        """The result, or None: at once, or with `wait` after a short time."""
+
+
 class Player(Protocol):
     """Whatever has envs to play on: a `LocalPlayer`, or the run's `Collection`."""
 
@@ -50,21 +65,26 @@ class LocalPlayer:
             return self._run.advance(SLICE_SECONDS)
 
 
-class Evaluator:
+class ForegroundEvaluator:
+    in_background = False
+
     def __init__(
-        self, player: Player, plan: EvaluationPlan, film: Callable[[Evaluate], bytes] | None
+        self,
+        player: Player,
+        plan: EvaluationPlan,
+        film: Film | None,
+        should_stop: Callable[[], bool],
     ) -> None:
-        self._player, self._plan, self._film = player, plan, film
+        self._player, self._plan, self._film, self._should_stop = player, plan, film, should_stop
 
     def submit(self, snapshot: PolicySnapshot) -> None:
         self._snapshot, self._request = snapshot, Evaluate(snapshot.weights, self._plan)
         self._player.submit_evaluation(self._request)
 
-    def poll(self) -> Evaluation | None:
-        """The result, or None after a short time."""
-        if (episodes := self._player.poll_evaluation()) is None:
+    def poll(self, wait: bool) -> Evaluation | None:
+        if not wait or (episodes := self._player.poll_evaluation()) is None:
             return None
-        clip = self._film(self._request) if self._film else b""
+        clip = self._film(self._request, self._should_stop) if self._film else b""
         return Evaluation(self._snapshot, episodes, clip)
 
 

@@ -1,7 +1,8 @@
 """The format of a stored policy or checkpoint.
 
 A file is written by `torch.save` and holds only tensors and plain data. Version 2 adds `config`,
-the text of the run's config.yaml; in a file of version 1 it reads as None.
+the text of the run's config.yaml, which in a file of version 1 reads as None. It also lets `run`
+hold an unfinished evaluation, and the records that wait for it.
 """
 
 import copy

@@ -18,6 +18,7 @@ from offpolicy.collection.supervisor import Supervisor
 from offpolicy.config.loading import load
 from offpolicy.console import command_line, say
 from offpolicy.errors import CallbackError, ConfigError, TrainingError
+from offpolicy.evaluation.background import BackgroundEvaluator, evaluates_in_background
 from offpolicy.extras import require_extra
 from offpolicy.storage import resume_rules
 from offpolicy.storage.kept_presets import kept_presets, presets_to_keep
@@ -102,6 +103,10 @@ def built_run(
         with stop.excusing_crashes():
             collection = _collection(env_setup, stop)
             stack.push(lambda kind, *_: collection.close(patient=kind is not KeyboardInterrupt))
+            background = None
+            if evaluates_in_background(config) and not stop():
+                background = evaluator = BackgroundEvaluator(env_setup, stop)
+                stack.push(lambda kind, *_: evaluator.close(patient=kind is not KeyboardInterrupt))
             import torch
 
             from offpolicy.training.build import RunBuilder
@@ -110,7 +115,9 @@ def built_run(
 
             device = choose_device(config.device)
             if info := collection.describe():
-                builder = RunBuilder(config, run_dir, name, env_setup, collection, stop, stack)
+                builder = RunBuilder(
+                    config, run_dir, name, env_setup, collection, background, stop, stack
+                )
                 try:
                     built = builder, builder.build(info, device, on_metrics)
                 except torch.OutOfMemoryError:

@@ -22,8 +22,14 @@ from offpolicy.collection.seeds import EVALUATION_SEED, seed_for
 from offpolicy.config.identity import learning_settings
 from offpolicy.config.schema import Config, learner_settings
 from offpolicy.console import warn
+from offpolicy.evaluation.background import BackgroundEvaluator
 from offpolicy.evaluation.clips import Clips
-from offpolicy.evaluation.evaluator import Evaluator, LocalPlayer, check_env_fits
+from offpolicy.evaluation.evaluator import (
+    Evaluator,
+    ForegroundEvaluator,
+    LocalPlayer,
+    check_env_fits,
+)
 from offpolicy.monitoring.metrics import MetricsTracker
 from offpolicy.monitoring.progress import Progress
 from offpolicy.monitoring.timeline import write_timeline
@@ -58,6 +64,7 @@ class RunBuilder:
     name: str  # the folder as the user gave it
     env_setup: EnvSetup
     collection: Collection
+    background: BackgroundEvaluator | None
     stop: StopRequest
     stack: ExitStack
     description: str = field(default="", init=False)  # of what was built
@@ -140,6 +147,10 @@ class RunBuilder:
 
     def _evaluation_envs(self, spaces: Spaces) -> Envs | None:
         """Built now, so that a mistake in eval.env_kwargs shows before training."""
+        if self.background is not None:
+            if info := self.background.describe():
+                check_env_fits(info.spaces, spaces)
+            return None
         if self.config.env.single_instance or not self.config.eval.episodes:
             return None
         with attribute_errors_to("evaluation"):
@@ -158,7 +169,11 @@ class RunBuilder:
             clips = Clips(
                 self.env_setup.for_rendering("rgb_array", beside_evaluation=True), policy, self.stop
             )
-        return Evaluator(LocalPlayer(envs, policy) if envs else self.collection, plan, clips)
+        if self.background is not None:
+            self.background.start(policy, plan, clips)
+            return self.background
+        player = LocalPlayer(envs, policy) if envs else self.collection
+        return ForegroundEvaluator(player, plan, clips, self.stop)
 
     def _goal_functions(self, evaluation_envs: Envs | None) -> GoalFunctions | None:
         """From an env that this process holds anyway, if one is like the training's."""
@@ -182,7 +197,7 @@ class RunBuilder:
 
     def _begin_records(self, recorder: Recorder) -> Progress:
         config = self.config
-        logs = self.stack.enter_context(closing(LogWriter(self.run_dir, recorder.step)))
+        logs = self.stack.enter_context(closing(LogWriter(self.run_dir, recorder.final_step)))
         settings = learning_settings(config) | {"seed": config.seed}
         logs.write_settings(settings, self.name)
         trackers = Trackers(config.log.trackers, self.run_dir, settings)

@@ -59,6 +59,8 @@ class Run:
             if (failure := self._fail(error)) is error:
                 raise
             raise failure from error
+        finally:
+            self.recorder.show_held()
         summary = self.recorder.summary()
         summary.reason = "total_steps" if complete else self.stop.reason
         finished = summary.reason in ("total_steps", "stop_return")
@@ -74,12 +76,14 @@ class Run:
         self.updater.trace(tracer)
         tracer.wrap(self, "_wait_for_rows", "waiting")
         tracer.wrap(self.milestones, "evaluate", "evaluation")
+        tracer.wrap(self.milestones, "await_pending", "evaluation")
         tracer.wrap(self.milestones, "save", "checkpoint")
 
     def _loop(self) -> bool:
-        """Update, wait and keep records. True once all steps and their updates are done."""
+        """Update, wait and keep records. True once all steps, updates and records are done."""
         pacer, updater = self.pacer, self.updater
         self._let_collectors_on()
+        self.milestones.begin()
         while not self.stop():
             self.collection.poll()
             self.threads.adjust()
@@ -94,9 +98,10 @@ class Run:
             elif milestone <= env_steps:
                 self.milestones.reach()
             elif over:
-                return True
+                return self.milestones.await_pending()
             else:
                 self._wait_for_rows()
+            self.milestones.poll()
         return False
 
     def _wait_for_rows(self) -> None:

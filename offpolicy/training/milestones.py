@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from offpolicy.collection.interface import Collection
 from offpolicy.config.schema import Config
 from offpolicy.console import warn
-from offpolicy.evaluation.evaluator import Evaluation, Evaluator, cut_warning
+from offpolicy.evaluation.evaluator import Evaluation, Evaluator, PolicySnapshot, cut_warning
 from offpolicy.monitoring.metrics import evaluation_values
 from offpolicy.storage.checkpoints import Checkpoints
 from offpolicy.training.records import Recorder
@@ -35,13 +35,29 @@ class Milestones:
         step = min((self.recorder.step // every + 1) * every for every in intervals)
         return step if step < self.config.train.total_steps else None
 
+    def begin(self) -> None:
+        """Take up the evaluation that a resumed run had not finished."""
+        if self.state.pending is not None and self.config.eval.episodes:
+            self.evaluator.submit(self.state.pending)
+            if not self.evaluator.in_background:
+                self.await_pending()
+        else:
+            self.state.pending = None
+            self.recorder.release_all()
+
+    def poll(self) -> None:
+        # An inline run repeats exactly, so it takes results only where it would wait for them.
+        ready = self.state.pending is not None and self.config.collectors.count > 0
+        if ready and (evaluation := self.evaluator.poll(wait=False)):
+            self._release(evaluation)
+
     def reach(self) -> None:
         step = self.next_step or 0
         due = {name for name, every in self._intervals().items() if every and step % every == 0}
-        evaluation = self.evaluate(step) if "eval" in due else None
-        if "eval" in due and evaluation is None:
+        if "eval" not in due:
+            self.record(step, None)
+        elif not self._evaluate_and_record(step):
             return  # stopped half way; a resumed run evaluates here
-        self.record(step, evaluation)
         self.checkpoints.report_failure(wait=False)
         # While a large one is still being written, the next waits for a later milestone.
         self._checkpoint_due |= "checkpoint" in due
@@ -49,20 +65,58 @@ class Milestones:
             self._checkpoint_due = False
             self.save()
 
+    def await_pending(self) -> bool:
+        """False if the run is to stop instead of going on."""
+        if self.state.pending is not None and (evaluation := self._await_result()):
+            self._release(evaluation)
+        return not self.stop()
+
     def evaluate(self, step: int) -> Evaluation | None:
-        """None if the run was stopped meanwhile."""
-        self.updater.flush()
-        self.evaluator.submit(self.state.snapshot(step))
-        while not self.stop():
-            if evaluation := self.evaluator.poll():
-                return evaluation
-            self.collection.poll()
-        return None
+        """None if the run was stopped meanwhile. No other evaluation may be pending."""
+        self._submit(step)
+        return self._await_result()
 
     def record(self, step: int, evaluation: Evaluation | None) -> None:
         if evaluation is None:
             self.recorder.record(step, {})
-            return
+        else:
+            self.recorder.record(step, self._judge(evaluation), evaluation.clip)
+
+    def save(self) -> None:
+        self.updater.require_finite()
+        self.state.save()
+
+    def _evaluate_and_record(self, step: int) -> bool:
+        if self.evaluator.in_background:
+            if going_on := self.await_pending():
+                self.state.pending = self._submit(step)
+                self.recorder.hold(step)
+            return going_on
+        if evaluation := self.evaluate(step):
+            self.record(step, evaluation)
+        return evaluation is not None
+
+    def _submit(self, step: int) -> PolicySnapshot:
+        self.updater.flush()
+        self.evaluator.submit(snapshot := self.state.snapshot(step))
+        return snapshot
+
+    def _await_result(self) -> Evaluation | None:
+        while not self.stop():
+            if evaluation := self.evaluator.poll(wait=True):
+                return evaluation
+            self.collection.poll()
+        return None
+
+    def _release(self, evaluation: Evaluation) -> None:
+        self.state.pending = None
+        self.recorder.release_first(self._judge(evaluation), evaluation.clip)
+        if self.stop.reason in ("stop_return", "on_metrics"):
+            self.state.earned = evaluation.snapshot
+        self.recorder.release_all()
+
+    def _judge(self, evaluation: Evaluation) -> dict[str, float]:
+        """Its scores, which may make the policy the best, or end the run."""
         if not self._warned_of_cut and (message := cut_warning(evaluation.episodes)):
             self._warned_of_cut = True
             warn(message)
@@ -71,11 +125,7 @@ class Milestones:
         goal = self.config.train.stop_return
         if goal is not None and scores["eval/mean_reward"] >= goal:
             self.stop.ask("stop_return")
-        self.recorder.record(step, scores, evaluation.clip)
-
-    def save(self) -> None:
-        self.updater.require_finite()
-        self.state.save()
+        return scores
 
     def _intervals(self) -> dict[str, int]:
         config = self.config

@@ -1,10 +1,11 @@
 """A run's account of itself: its records, its summary, and how far those have got."""
 
 import contextlib
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from offpolicy.collection.pacer import Pacer
 from offpolicy.config.schema import Config
@@ -21,8 +22,16 @@ from offpolicy.training.updater import Updater
 OnMetrics = Callable[[dict[str, float]], object]
 
 
+class Record(NamedTuple):
+    step: int
+    seconds: float
+    values: dict[str, float]
+
+
 @dataclass
 class Recorder:
+    """Records go out in step order, so one that waits for its scores holds back those after it."""
+
     config: Config
     run_dir: Path
     stop: StopRequest
@@ -34,6 +43,7 @@ class Recorder:
     step: int = field(default=0, init=False)  # of the last record
     eval_return: float | None = field(default=None, init=False)
     _earlier_seconds: float = field(default=0.0, init=False)
+    _held: list[Record] = field(default_factory=list, init=False)
 
     def begin(self, logs: LogWriter, trackers: Trackers, progress: Progress) -> None:
         """Once the run is restored, since the logs are cut back to the restored step."""
@@ -44,12 +54,19 @@ class Recorder:
     def seconds(self) -> float:
         return self._earlier_seconds + self.stop.seconds
 
+    @property
+    def final_step(self) -> int:
+        """Up to here, what the logs hold will not change."""
+        return self._held[0].step - 1 if self._held else self.step
+
     def state_dict(self) -> dict[str, Any]:
-        return {"step": self.step, "seconds": self.seconds, "eval_return": self.eval_return}
+        state = {"step": self.step, "seconds": self.seconds, "eval_return": self.eval_return}
+        return state | {"held": json.dumps(self._held)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self._earlier_seconds = state["step"], state["seconds"]
         self.eval_return = state["eval_return"]
+        self._held = [Record(*record) for record in json.loads(state.get("held", "[]"))]
 
     def summary(self) -> Summary:
         return Summary(
@@ -62,11 +79,29 @@ class Recorder:
         )
 
     def record(self, step: int, scores: dict[str, float], clip: bytes = b"") -> None:
+        self.hold(step)
+        if len(self._held) == 1:
+            self.release_first(scores, clip)
+
+    def hold(self, step: int) -> None:
         self.updater.flush()
-        self.step, self.eval_return = step, scores.get("eval/mean_reward", self.eval_return)
-        values = self.metrics.take() | self._pacing_values() | scores
-        self._logs.write(step, self.seconds, values)
-        self._trackers.write(step, values)
+        self.step = step
+        self._held.append(Record(step, self.seconds, self.metrics.take() | self._pacing_values()))
+
+    def release_all(self) -> None:
+        while self._held:
+            self.release_first({})
+
+    def show_held(self) -> None:
+        """For a run that ends first. If it is resumed, they are replaced, with their scores."""
+        for record in self._held:
+            self._write(record)
+
+    def release_first(self, scores: dict[str, float], clip: bytes = b"") -> None:
+        step, seconds, values = self._held.pop(0)
+        values |= scores
+        self.eval_return = scores.get("eval/mean_reward", self.eval_return)
+        self._write(Record(step, seconds, values))
         if clip:
             self._logs.write_clip(step, clip)
         self._progress.note(step, values)
@@ -74,12 +109,16 @@ class Recorder:
             self.summary().write(durable=False)
         if self.on_metrics is not None:
             try:
-                verdict = self.on_metrics({"step": step, "seconds": self.seconds, **values})
+                verdict = self.on_metrics({"step": step, "seconds": seconds, **values})
             except Exception as error:
                 self.on_metrics = None
                 raise CallbackError from error
             if verdict is not None and not verdict:
                 self.stop.ask("on_metrics")
+
+    def _write(self, record: Record) -> None:
+        self._logs.write(*record)
+        self._trackers.write(record.step, record.values)
 
     def _counters(self) -> tuple[float, ...]:
         waits = self.metrics.learner_waited, self.metrics.collectors_waited

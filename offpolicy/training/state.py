@@ -1,7 +1,9 @@
 """All that a run must remember. Each part saves and restores itself, and this composes them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
+
+import torch
 
 from collectors.envs.spaces import Spaces
 from learners.acting.policy import packed_weights
@@ -31,6 +33,8 @@ class RunState:
     fence: Fence
     checkpoints: Checkpoints
     parts: list[Stateful]
+    pending: PolicySnapshot | None = field(default=None, init=False)  # it is being evaluated
+    earned: PolicySnapshot | None = field(default=None, init=False)  # its return ended the run
 
     def snapshot(self, step: int) -> PolicySnapshot:
         weights = packed_weights(self.learner.policy()).cpu().numpy()
@@ -40,16 +44,22 @@ class RunState:
         """Begin a checkpoint of this moment. The run goes on while it is written."""
         self.checkpoints.report_failure(wait=True)
         content = self._policy_content() | {"learner": self.learner.state_dict()}
+        if self.earned is not None:  # the learner has moved on since
+            content["policy"] = self.earned.content["policy"]
         ring, sampler = self.replay.ring, self.replay.sampler
         with ring.lock:  # one hold, so that the counters are those of the rows
             run = {key: value for part in self.parts for key, value in part.state_dict().items()}
             rows = ReplayCopy(ring, sampler, self.fence) if self.config.checkpoint.replay else None
+        if (pending := self.pending) is not None:
+            run["pending"] = pending._asdict() | {"weights": torch.from_numpy(pending.weights)}
         self.checkpoints.save(content | {"run": run}, rows)
 
     def load_state_dict(self, run: dict[str, Any]) -> None:
         """The learner and the rows are restored when they are made."""
         for part in self.parts:
             part.load_state_dict(run)
+        if pending := run.get("pending"):
+            self.pending = PolicySnapshot(**pending | {"weights": pending["weights"].numpy()})
 
     def _policy_content(self) -> dict[str, Any]:
         return policy_content(self.config, self.learner, self.spaces)
