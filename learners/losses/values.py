@@ -63,7 +63,8 @@ class CategoricalValues(ScalarValues):
         self, batch: Batch, next_outputs: Tensor, gamma: Tensor, bonus: Tensor | float = 0.0
     ) -> Tensor:
         """Probabilities [batch, atoms]. The twins are mixed so that the mean is `joint_q`."""
-        probs, q = next_outputs.softmax(-1), self.q(next_outputs)
+        probs = next_outputs.softmax(-1)
+        q = (probs * self.atoms).sum(-1)
         lower = torch.where((q[0] <= q[1])[:, None], probs[0], probs[1])
         next_values = self.atoms[:, None].expand(-1, q.shape[1]) + bonus
         returns = self.bootstrap(batch, next_values, gamma).T
