@@ -10,13 +10,14 @@ from torch import Tensor, nn
 
 from learners.acceleration.runners import StepRunner
 from learners.acting.policy import Policy
-from learners.blocks import unstack, update_each
+from learners.blocks import unstack
 from learners.interface import Acceleration, Batch, Head, Metrics, RunnerPlan, Spaces
 from learners.losses.values import CategoricalValues, ScalarValues
 from learners.networks.critics import TwinCritic
 from learners.networks.inputs import Features, Inputs
 from learners.networks.network import Network
 from learners.networks.size import Size, size_of
+from learners.noise import Noise
 from learners.optim import STEPS_FROM_TINY_TO_DENORMAL, Adam
 from learners.settings import Role, Settings, names_with
 
@@ -50,10 +51,12 @@ class ActorCritic(nn.Module):
         self.updates = 0
         self.observes = settings.normalize_obs or settings.normalize_rewards
         self._runner = StepRunner(self)
-        weight_seed, self._noise_seed = map(
-            int, np.random.SeedSequence(settings.seed).generate_state(2)
+        weight_seed, noise_seed = map(int, np.random.SeedSequence(settings.seed).generate_state(2))
+        has_images = any(part.kind == "image" for part in (*spaces.actor, *spaces.critic))
+        shift_limit = settings.image_shift * has_images
+        self.noise = Noise(
+            noise_seed, self.noise_draws, spaces.action_dim, shift_limit, self.device
         )
-        self._generator = torch.Generator(self.device)
         values = vars(settings) | {"actor_lr": settings.actor_lr or settings.lr}
         for name in names_with(Role.TENSOR):
             self.register_buffer(name, torch.tensor(float(values[name])), persistent=False)
@@ -86,9 +89,6 @@ class ActorCritic(nn.Module):
         self.target_critic = frozen_copy(self.critic)
         self.actor_optimizer = Adam(self.actor.parameters())
         self.critic_optimizer = Adam(self.critic.parameters())
-        self._shifts_images = bool(
-            settings.image_shift and (inputs.image_parts or self.acting.inputs.image_parts)
-        )
 
     def build(self) -> None:
         """Add the algorithm's own state."""
@@ -105,32 +105,28 @@ class ActorCritic(nn.Module):
         return self.acting
 
     def update_block(self, batches: Batch, should_stop: Callable[[], bool]) -> Metrics:
-        return update_each(self.update, batches, should_stop)
+        return self._runner(batches, should_stop)
 
     def accelerate(self, batches: Batch, plan: RunnerPlan) -> Acceleration:
-        self._runner.accelerate(self.with_noise(next(unstack(batches))), plan)
+        self._runner.accelerate(batches, plan)
         return self._runner
 
     def update(self, batch: Batch) -> Metrics:
+        """One eager update."""
+        train_actor = self.begin_update()
+        return self.step(self.with_noise(batch), train_actor)
+
+    def begin_update(self) -> bool:
+        """Count the next update. True if it trains the actor."""
         self.updates += 1
         if self.updates % STEPS_FROM_TINY_TO_DENORMAL == 0 and self.device.type == "cpu":
             self.actor_optimizer.drop_tiny_moments()
             self.critic_optimizer.drop_tiny_moments()
-        train_actor = self.updates % self.settings.policy_delay == 0
-        return self._runner(self.with_noise(batch), train_actor)
+        return self.updates % self.settings.policy_delay == 0
 
     def with_noise(self, batch: Batch) -> Batch:
-        """Add the random numbers of this update. They follow from the seed and its number alone."""
-        generator = self._generator.manual_seed(self._noise_seed + self.updates)
-        rows = len(batch["rewards"])
-        shape = (self.noise_draws, rows, self.spaces.action_dim)
-        batch = {**batch, "noise": torch.randn(shape, generator=generator, device=self.device)}
-        if self._shifts_images:
-            limit = self.settings.image_shift
-            batch["shifts"] = torch.randint(
-                -limit, limit + 1, (2, rows, 2), generator=generator, device=self.device
-            )
-        return batch
+        """Add the random numbers of the update that has begun."""
+        return {**batch, **next(unstack(self.noise.draw(self.updates, 1, len(batch["rewards"]))))}
 
     def states(self, batch: Batch) -> tuple[State, State]:
         """The batch's states and next states."""

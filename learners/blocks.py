@@ -1,12 +1,41 @@
 """A block is several batches, stacked. This turns one into updates, one batch at a time."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from learners.interface import Batch, Metrics
+
+
+class LazyBatch(Mapping[str, Any]):
+    """The batch `build(sources)`, built when it is first read.
+
+    A CUDA graph holds the building too, so for given shapes `build` must always do the same.
+    """
+
+    def __init__(self, sources: Batch, build: Callable[[Batch], Batch] = dict) -> None:
+        self.sources, self.build = sources, build
+
+    @classmethod
+    def of(cls, batch: Batch) -> "LazyBatch":
+        return batch if isinstance(batch, cls) else cls(batch)
+
+    @cached_property
+    def _built(self) -> Batch:
+        return self.build(self.sources)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._built[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._built)
+
+    def __len__(self) -> int:
+        return len(self._built)
 
 
 def unstack(batches: Batch) -> Iterator[Batch]:
@@ -15,10 +44,10 @@ def unstack(batches: Batch) -> Iterator[Batch]:
 
 
 def update_each(
-    update: Callable[[Batch], Metrics], batches: Batch, should_stop: Callable[[], bool]
+    update: Callable[[Any], Metrics], batches: Iterable[Any], should_stop: Callable[[], bool]
 ) -> Metrics:
     results: dict[str, list[Tensor]] = defaultdict(list)
-    for batch in unstack(batches):
+    for batch in batches:
         for name, value in update(batch).items():
             results[name].append(value)
         if should_stop():

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from learners.blocks import update_each
+from learners.blocks import unstack, update_each
 from learners.interface import Batch, Metrics, RunnerPlan, Spaces
 from learners.settings import Settings
 
@@ -29,7 +29,7 @@ class CustomLearner:
         _require_storable(self._own.state_dict())
 
     def update_block(self, batches: Batch, should_stop: Callable[[], bool]) -> Metrics:
-        return update_each(self._update, batches, should_stop)
+        return update_each(self._update, unstack(batches), should_stop)
 
     def accelerate(self, batches: Batch, plan: RunnerPlan) -> None:
         """A user's update may draw and read values, so it runs as it is written."""

@@ -13,7 +13,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -23,17 +23,15 @@ from learners.acceleration.graph import (
     Steppable,
     batch_like,
     batch_tensors,
+    example_batch,
     state_tensors,
     step_variants,
 )
 from learners.acceleration.torch_private import load_library
+from learners.blocks import update_each
 from learners.interface import Batch, Metrics
 
 LIBRARY, OUTPUTS = "step.so", "outputs"
-
-
-def compiler() -> str | None:
-    return shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"))
 
 
 def variant_folder(entry: Path, train_actor: bool) -> Path:
@@ -41,9 +39,10 @@ def variant_folder(entry: Path, train_actor: bool) -> Path:
 
 
 class CompiledStep:
-    """Call it as `learner.step`, with batches like the given one, once `load` has returned true."""
+    """A runner for batches like the given ones, once `load` has returned true."""
 
-    def __init__(self, learner: Steppable, batch: Batch, threaded: bool) -> None:
+    def __init__(self, learner: Steppable, batches: Batch, threaded: bool) -> None:
+        self._learner, batch = learner, example_batch(learner, batches)
         self._job = (type(learner), learner.spaces, learner.settings, _zeros_like(batch), threaded)
         self._shapes = [tensor.shape for tensor in batch_tensors(batch)]
         self._folder = cache.entry_for(learner, batch, threaded)
@@ -53,12 +52,17 @@ class CompiledStep:
         self._builder: subprocess.Popen[bytes] | None = None
         self.failure: str | None = None
 
-    def __call__(self, batch: Batch, train_actor: bool) -> Metrics:
-        run, names = self._libraries[train_actor]
-        tensors = batch_tensors(batch)
-        if [tensor.shape for tensor in tensors] != self._shapes:  # native code would not notice
+    def __call__(self, batches: Batch, should_stop: Callable[[], bool]) -> Metrics:
+        noise = self._learner.noise.draw(self._learner.updates + 1, *batches["rewards"].shape)
+        tensors = batch_tensors({**batches, **noise})
+        if [x.shape[1:] for x in tensors] != self._shapes:  # native code would not notice
             raise ValueError(f"this update was compiled for the shapes {self._shapes}")
-        return dict(zip(names, run(self._state + tensors), strict=True))
+        by_update = zip(*(tensor.unbind() for tensor in tensors), strict=True)
+        return update_each(self._update, by_update, should_stop)
+
+    def _update(self, batch: Sequence[torch.Tensor]) -> Metrics:
+        run, names = self._libraries[self._learner.begin_update()]
+        return dict(zip(names, run([*self._state, *batch]), strict=True))
 
     def load(self) -> bool:
         """Take the libraries from the cache, if they are there. A damaged entry is removed."""

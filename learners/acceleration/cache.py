@@ -1,15 +1,14 @@
 """Where compiled steps are kept, and how a damaged or outdated one is told from a good one."""
 
-import contextlib
 import hashlib
 import os
-import platform
 from dataclasses import asdict
 from pathlib import Path
 
 import torch
 
 from learners.acceleration.graph import Steppable, batch_like, batch_tensors, step_variants
+from learners.acceleration.machine import cpu_flags
 from learners.interface import Batch
 from learners.settings import Role, names_with
 
@@ -29,7 +28,9 @@ def entry_for(learner: Steppable, batch: Batch, threaded: bool) -> Path:
     tensors = batch_like(batch, [(x.shape, x.dtype) for x in batch_tensors(batch)])
     sides = (learner.spaces.actor, learner.spaces.critic, learner.spaces.action_dim)
     facts = (type(learner), learner, settings, sides, tensors, step_variants(learner), threaded)
-    described = repr((facts, torch.__version__, _cpu_features(), _digest(SOURCES, "*.py")))
+    # A home folder may be shared by machines whose CPUs have different instructions.
+    code = (torch.__version__, _digest(SOURCES, "*.py"), _digest(SOURCES, "*.cpp"))
+    described = repr((facts, code, sorted(cpu_flags())))
     return cache_root() / hashlib.sha256(described.encode()).hexdigest()[:32]
 
 
@@ -50,10 +51,3 @@ def _digest(folder: Path, pattern: str) -> str:
     for path in sorted(filter(Path.is_file, folder.rglob(pattern))):
         digest.update(path.read_bytes())
     return digest.hexdigest()
-
-
-def _cpu_features() -> str:
-    """A home folder may be shared by machines whose CPUs have different instructions."""
-    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
-        return next((line for line in lines if line.startswith(("flags", "Features"))), "")
-    return platform.platform()

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from learners.acceleration.torch_private import trace_graph
+from learners.blocks import unstack, update_each
 from learners.interface import Batch, Metrics, Spaces
+from learners.noise import Noise
 from learners.settings import Settings
 
 
@@ -17,13 +19,27 @@ class Steppable(Protocol):
     spaces: Spaces
     settings: Settings
     device: torch.device
+    noise: Noise
+    updates: int
 
+    def update(self, batch: Batch) -> Metrics: ...
+    def begin_update(self) -> bool: ...
+    def with_noise(self, batch: Batch) -> Batch: ...
     def step(self, batch: Batch, train_actor: bool) -> Metrics: ...
     def tensors(self) -> dict[str, Tensor]: ...
 
 
-# A learner's `step`, or something that computes the same.
-Runner: TypeAlias = Callable[[Batch, bool], Metrics]
+# Makes a block of a learner's updates, as `Learner.update_block` describes.
+Runner: TypeAlias = Callable[[Batch, Callable[[], bool]], Metrics]
+
+
+def run_eagerly(learner: Steppable, batches: Batch, should_stop: Callable[[], bool]) -> Metrics:
+    return update_each(learner.update, unstack(batches), should_stop)
+
+
+def example_batch(learner: Steppable, batches: Batch) -> Batch:
+    """One such as `step` takes."""
+    return learner.with_noise(next(unstack(batches)))
 
 
 def batch_tensors(batch: Batch) -> list[Tensor]:
@@ -55,11 +71,15 @@ def state_tensors(learner: Steppable) -> list[Tensor]:
 
 
 def trace(
-    learner: Steppable, batch: Batch, train_actor: bool
+    learner: Steppable,
+    batch: Batch,
+    train_actor: bool,
+    rewrite: Callable[[torch.fx.GraphModule], None] = lambda graph: None,
 ) -> tuple[torch.fx.GraphModule, list[str]]:
     """The graph and its outputs' names. It takes the learner's tensors and then the batch's.
 
-    Tracing really runs the step. It fails if the step reads a value on the host.
+    Tracing really runs the step. It fails if the step reads a value on the host. `rewrite` may
+    change the graph, whose nodes then still have their example values.
     """
     state = list(learner.tensors().values())
     names: list[str] = []
@@ -70,4 +90,8 @@ def trace(
         names[:] = metrics
         return list(metrics.values())
 
-    return trace_graph(step, state + batch_tensors(batch)), names
+    graph = trace_graph(step, state + batch_tensors(batch))
+    rewrite(graph)
+    for node in graph.graph.nodes:
+        node.meta.clear()  # the compiler rejects the example values that a real trace leaves
+    return graph, names

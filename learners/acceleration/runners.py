@@ -1,36 +1,40 @@
 """Chooses the runner of a learner's step, and falls back to the eager one when another fails."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 
-from learners.acceleration.aot import CompiledStep, compiler
-from learners.acceleration.cuda_graph import CapturedStep
-from learners.acceleration.graph import Runner, Steppable
+from learners.acceleration.aot import CompiledStep
+from learners.acceleration.cuda_graph import CapturedBlocks, CudaRecorder
+from learners.acceleration.graph import Runner, Steppable, run_eagerly
+from learners.acceleration.machine import compiler
 from learners.interface import Batch, Metrics, RunnerPlan
 
 
 class StepRunner:
-    """Call it as `learner.step`. It is eager until `accelerate` has found something faster."""
+    """Makes blocks of updates. It is eager until `accelerate` has found something faster."""
 
     def __init__(self, learner: Steppable) -> None:
         self._learner = learner
         self._fast: Runner | None = None
         self._building: CompiledStep | None = None
 
-    def __call__(self, batch: Batch, train_actor: bool) -> Metrics:
-        return (self._fast or self._learner.step)(batch, train_actor)
+    def __call__(self, batches: Batch, should_stop: Callable[[], bool]) -> Metrics:
+        return (self._fast or partial(run_eagerly, self._learner))(batches, should_stop)
 
     @property
     def compiled(self) -> bool:
         return self._fast is not None
 
-    def accelerate(self, batch: Batch, plan: RunnerPlan) -> None:
+    def accelerate(self, batches: Batch, plan: RunnerPlan) -> None:
         self._plan = plan
         if plan.plain:
             return
         if self._learner.device.type == "cuda":
-            self._capture(batch)
+            self._capture(batches)
         elif self._learner.device.type == "cpu" and plan.use_cache:
-            self._load_or_build(batch)
+            self._load_or_build(batches)
 
     def poll(self) -> bool:
         if (step := self._building) is not None and not step.building():
@@ -45,8 +49,8 @@ class StepRunner:
         if self._building is not None:
             self._building.stop_building()
 
-    def _load_or_build(self, batch: Batch) -> None:
-        step = CompiledStep(self._learner, batch, self._plan.threaded)
+    def _load_or_build(self, batches: Batch) -> None:
+        step = CompiledStep(self._learner, batches, self._plan.threaded)
         if step.load():
             self._fast = step
         elif self._plan.compile and compiler():
@@ -55,10 +59,10 @@ class StepRunner:
         elif self._plan.required:
             self._warn("compiled", "there is no C++ compiler; install g++, or set CXX")
 
-    def _capture(self, batch: Batch) -> None:
+    def _capture(self, batches: Batch) -> None:
         for fuse in [True, False] if self._plan.compile else [False]:
             try:
-                self._fast = CapturedStep(self._learner, batch, fuse)
+                self._fast = CapturedBlocks(self._learner, batches, fuse, CudaRecorder())
                 return
             except torch.OutOfMemoryError:
                 raise

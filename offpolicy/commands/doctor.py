@@ -35,8 +35,8 @@ def _findings(devices: list[Any]) -> Iterator[tuple[str, str]]:
     import torch
 
     from collectors.support import machine
-    from learners.acceleration.aot import compiler
     from learners.acceleration.cache import cache_root
+    from learners.acceleration.machine import compiler
     from offpolicy.shared.segment import HAS_MEMFD
     from offpolicy.storage.run_folder import versions
     from offpolicy.training.device import has_bf16

@@ -8,6 +8,7 @@ import numpy as np
 
 from collectors.goals import GoalFunctions
 from collectors.support.tree import map_leaves
+from learners.blocks import LazyBatch
 from learners.interface import Batch
 from offpolicy.collection.failures import attribute_errors_to
 from offpolicy.config.schema import Config
@@ -62,15 +63,20 @@ class BatchSource:
         with self._ring.lock:
             draw = self._draw(count, progress)
             arrived = self._transfer.start(draw)
-        rows = arrived()
+        rows = LazyBatch.of(arrived())
+        sources = dict(rows.sources)
         if self._watches_endings:
             self._warn_of_goal_endings(draw.slots)
         if draw.relabelled and (goals := self._goals):
             with attribute_errors_to("the env for hindsight"):
                 columns = draw.relabelled(goals.compute_reward, goals.compute_terminated)
-            rows |= self._staging.send_columns(columns)
-        shape = (count, self.batch_size)
-        return map_leaves(lambda x: x.contiguous().unflatten(0, shape), rows), draw.serials
+            sources |= self._staging.send_columns(columns)
+
+        def stacked(sources: Batch) -> Batch:
+            shape = (count, self.batch_size)
+            return map_leaves(lambda x: x.contiguous().unflatten(0, shape), rows.build(sources))
+
+        return LazyBatch(sources, stacked), draw.serials
 
     def observe_new_rows(self, observe: Callable[[Batch], None]) -> None:
         """Pass copies of the rows that came since the last call."""

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor
 
+from learners.interface import Batch
 from offpolicy.replay.batches import as_batch, gather, typed
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Draw
@@ -17,11 +18,11 @@ class Transfer(Protocol):
     def prepare(self) -> None:
         """Wait for the device and do any long copy now, before the ring's lock is taken."""
 
-    def start(self, draw: Draw) -> Callable[[], dict[str, Any]]:
+    def start(self, draw: Draw) -> Callable[[], Batch]:
         """Take what is needed from the ring, under the hold of its lock that made the draw.
 
-        The function returned gives the batch, and needs no lock. A `host` batch is valid until the
-        next `start`.
+        The function returned gives the batch, and needs no lock. The batch must be read before the
+        next `prepare`.
         """
 
 

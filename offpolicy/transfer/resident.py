@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 
+from learners.blocks import LazyBatch
+from learners.interface import Batch
 from offpolicy.replay.batches import as_batch
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Draw
@@ -36,18 +37,20 @@ class ResidentTransfer:
         self._row_staging.wait_for_slot()
         self._draw_staging.wait_for_slot()
 
-    def start(self, draw: Draw) -> Callable[[], dict[str, Any]]:
-        # All of this is queued now, in order, so that later rows cannot overtake the gather.
+    def start(self, draw: Draw) -> Callable[[], Batch]:
+        """The gather is left to whoever reads the batch, so that a CUDA graph can hold it."""
         self._catch_up()
         arrays = draw.columns | {SLOTS: draw.slots}
         if draw.outcome_slots is not None:
             arrays[OUTCOME_SLOTS] = draw.outcome_slots
-        columns = self._draw_staging.send_columns(arrays)
-        layout = self._ring.layout
+        return partial(LazyBatch, self._draw_staging.send_columns(arrays), self._gather)
+
+    def _gather(self, sources: Batch) -> Batch:
+        layout, columns = self._ring.layout, dict(sources)
         rows = self._mirror[columns.pop(SLOTS)]
-        if draw.outcome_slots is not None:
+        if OUTCOME_SLOTS in columns:
             rows[..., layout.outcome] = self._mirror[columns.pop(OUTCOME_SLOTS), layout.outcome]
-        return lambda: as_batch(layout, rows, columns)
+        return as_batch(layout, rows, columns)
 
     def _catch_up(self) -> None:
         ring = self._ring

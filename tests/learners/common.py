@@ -1,9 +1,11 @@
+import pytest
 import torch
 from gymnasium import spaces as gym_spaces
 
 from collectors.envs.describe import SpaceOptions, describe
 from collectors.envs.spaces import stored_structure
 from collectors.support.tree import map_leaves
+from learners.interface import RunnerPlan
 from learners.settings import Settings
 from offpolicy.algorithms import learner_class
 from offpolicy.replay.batches import torch_dtype
@@ -45,3 +47,27 @@ def make_batch(learner, rows=16, seed=0):
     batch["dones"], batch["truncated"] = (torch.arange(rows) % k == 0 for k in (3, 6))
     batch["dones"], batch["truncated"] = batch["dones"].float(), batch["truncated"].float()
     return map_leaves(lambda tensor: tensor.to(learner.device), batch)
+
+
+def make_block(learner, count, rows=16, seed=0):
+    batches = [make_batch(learner, rows, seed + index) for index in range(count)]
+    return map_leaves(lambda *columns: torch.stack(columns), *batches)
+
+
+def plan_with(**changes):
+    plan = {"plain": False, "use_cache": True, "compile": True, "required": False, "wait": False}
+    return RunnerPlan(**plan | {"threaded": False, "warn": pytest.fail} | changes)
+
+
+def assert_agree(fast, plain, tolerance=1e-5):
+    """Blocks of several lengths, which begin at every place in the actor's period."""
+    for seed, count in enumerate((1, 2, 1, 3, 2, 1)):
+        block, close = (
+            make_block(plain, count, seed=3 * seed),
+            {"atol": tolerance, "rtol": tolerance},
+        )
+        found, expected = (one.update_block(block, lambda: False) for one in (fast, plain))
+        torch.testing.assert_close(found, expected, **close)
+        torch.testing.assert_close(fast.state_dict(), plain.state_dict(), **close)
+        # Rounding that piles up will one day flip a ReLU, so each block starts level.
+        fast.load_state_dict(plain.state_dict())

@@ -1,85 +1,68 @@
-from functools import partial
+from dataclasses import astuple
 
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from collectors.support.tree import map_leaves
+from collectors.support.tree import leaves, map_leaves
 from learners.acceleration import runners
-from learners.acceleration.cuda_graph import CapturedStep, CaptureError, record_cuda_graph
+from learners.acceleration.cuda_graph import CapturedBlocks, CaptureError
 from learners.acceleration.graph import trace
-from learners.interface import RunnerPlan
+from learners.blocks import LazyBatch
+from learners.noise import Noise
 from tests.envs import OBSERVATION_SPACES
-from tests.helpers import CUDA, wait_until
-from tests.learners.common import ALGORITHMS, EVERY_PART, VECTOR, make_batch, make_learner
+from tests.helpers import CUDA
+from tests.learners import common
+from tests.learners.common import (
+    ALGORITHMS,
+    EVERY_PART,
+    assert_agree,
+    make_batch,
+    make_block,
+    plan_with,
+)
 
-pytestmark = pytest.mark.slow
+
+class NoiseAsOnCuda(Noise):
+    def draw(self, first, count, rows):
+        return self.hashed(torch.arange(first, first + count, device=self.device), rows)
 
 
-def plan_with(**changes):
-    plan = {"plain": False, "use_cache": True, "compile": True, "required": False, "wait": False}
-    return RunnerPlan(**plan | {"threaded": False, "warn": pytest.fail} | changes)
-
-
-def accelerated(learner, **changes):
-    block = map_leaves(lambda column: column[None], make_batch(learner, seed=99))
-    return learner.accelerate(block, plan_with(**changes))
+def make_learner(*args, **settings):
+    learner = common.make_learner(*args, **settings)
+    learner.noise = NoiseAsOnCuda(*astuple(learner.noise))
+    return learner
 
 
 def as_on_cuda(learner, **changes):
     """The learner's runner chooses as it would there, though the tensors stay where they are."""
-    batch, device = learner.with_noise(make_batch(learner, seed=99)), learner.device
+    block, device = make_block(learner, 2, seed=99), learner.device
     learner.device = torch.device("cuda")
-    learner._runner.accelerate(batch, plan_with(**changes))
+    runner = learner.accelerate(block, plan_with(**changes))
     learner.device = device
-    return learner._runner
+    return runner
 
 
-def assert_agree(fast, plain, tolerance=1e-5):
-    for seed in range(6):
-        batch, close = make_batch(plain, seed=seed), {"atol": tolerance, "rtol": tolerance}
-        torch.testing.assert_close(fast.update(batch), plain.update(batch), **close)
-        torch.testing.assert_close(fast.state_dict(), plain.state_dict(), **close)
-        # Rounding that piles up will one day flip a ReLU, so each update starts level.
-        fast.load_state_dict(plain.state_dict())
+def record_on_cpu(work, is_new):
+    """As a CUDA graph does, this replays fixed operations on fixed tensors, and runs no Python."""
+    outputs = {name: value.clone() for name, value in work().items()}
+    graph = make_fx(work)()
+
+    @torch.no_grad()
+    def replay():
+        for name, value in graph().items():
+            outputs[name].copy_(value)
+
+    return replay, outputs
 
 
-@pytest.mark.parametrize(
-    ("algo", "observation"),
-    [
-        ("sac", VECTOR),
-        ("td3", OBSERVATION_SPACES["nested"]),
-        ("discrete", OBSERVATION_SPACES["channels last"]),
-    ],
-    ids=["sac", "td3", "discrete pixels"],
-)
-def test_compiled_and_eager_updates_agree(algo, observation):
-    parts = EVERY_PART | {"atoms": 11} if algo == "td3" else {}
-    builder = make_learner(algo, observation, **parts)
-    threaded = algo == "sac"
-    runner = accelerated(builder, threaded=threaded)
-    assert not runner.compiled
-    wait_until(lambda: not runner.poll(), 350)
-    # Other values of these settings need no new library.
-    changed = parts | {
-        "pessimism": 0.2,
-        "lr": 1e-3,
-        "gamma": 0.9,
-        "tau": 0.1,
-        "target_entropy": 0.3,
-        "target_noise": 0.3,
-        "seed": 4,
-    }
-    fast, plain = (make_learner(algo, observation, **changed) for _ in range(2))
-    assert accelerated(fast, threaded=threaded, compile=False).compiled
-    fast.step = None  # so that only the library can make its updates
-    assert_agree(fast, plain, 1e-4)
-    with pytest.raises(ValueError, match="compiled for"):
-        fast.update(make_batch(fast, rows=8))
-    other = make_learner(algo, observation, **parts | {"alpha": 0.2, "layer_norm": False})
-    assert not accelerated(other, threaded=threaded, compile=False).compiled
+def record_by_calling(work, is_new):
+    outputs = {name: value.clone() for name, value in work().items()}
+    return lambda: [outputs[name].copy_(value) for name, value in work().items()], outputs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_an_update_is_one_graph_with_no_read_on_the_host(algo):
     parts = EVERY_PART | {"atoms": 11 if algo == "sac" else None}
@@ -95,35 +78,88 @@ def test_an_update_is_one_graph_with_no_read_on_the_host(algo):
         trace(learner, batch, True)
 
 
-def record_on_cpu(step):
-    """As a CUDA graph does, this replays fixed operations on fixed tensors, and runs no Python."""
-    outputs = {name: value.clone() for name, value in step().items()}
-    graph = make_fx(step)()
+class OnlyOnMeta(TorchDispatchMode):
+    """Torch itself lets a scalar on the host pass, which a CUDA graph would then hold for good."""
 
-    @torch.no_grad()
-    def replay():
-        for name, value in graph().items():
-            outputs[name].copy_(value)
-
-    return replay, outputs
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        for argument in (*args, *(kwargs or {}).values()):
+            for value in argument if isinstance(argument, list) else [argument]:
+                assert not torch.is_tensor(value) or value.is_meta, f"{operation} on the host"
+        has_no_meta_kernel = operation.overloadpacket is torch.ops.aten._fused_adam_
+        return None if has_no_meta_kernel else operation(*args, **kwargs or {})
 
 
+@pytest.fixture
+def parameters_keep_their_identity():
+    """They do when a module moves to CUDA, but by default not on the way to the meta device."""
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    yield
+    torch.__future__.set_swap_module_params_on_conversion(False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("observation", ["image and vector", "nested"])
+@pytest.mark.parametrize("every_part", [False, True])
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_every_tensor_of_a_block_is_on_the_learners_device(
+    algo, every_part, observation, parameters_keep_their_identity, monkeypatch
+):
+    extras = {"atoms": None if algo == "discrete" else 11, "bf16": True, "image_shift": 1}
+    parts = EVERY_PART | extras | {"alpha": 0.1} if every_part else {}
+    learner = common.make_learner(algo, OBSERVATION_SPACES[observation], "meta", **parts)
+    block = make_block(learner, 2)
+    if every_part:
+        block |= dict.fromkeys(("weights", "discounts"), block["rewards"])
+    monkeypatch.setattr("learners.acceleration.cuda_graph._require_agreement", lambda *_: None)
+    captured = CapturedBlocks(learner, block, False, lambda work, _: (lambda: None, work()))
+    with OnlyOnMeta():
+        for run in (learner.update_block, captured):
+            assert run(block, lambda: False)["errors"].shape == (2, 16)
+        learner.gamma = learner.tau.new_ones((), device="cpu")
+        block.pop("discounts", None)
+        with pytest.raises(AssertionError, match="on the host"):
+            learner.update_block(block, lambda: False)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 @pytest.mark.parametrize(
     ("algo", "fuse"), [("sac", False), ("td3", False), ("discrete", False), ("sac", True)]
 )
 def test_captured_and_eager_updates_agree(algo, fuse, device, monkeypatch):
-    def record_by_calling(step):
-        outputs = {name: value.clone() for name, value in step().items()}
-        return lambda: [outputs[name].copy_(value) for name, value in step().items()], outputs
-
     parts = EVERY_PART | {"atoms": 11} if algo == "td3" else {}
     fast, plain = (make_learner(algo, device=device, **parts) for _ in range(2))
-    record = record_cuda_graph if device == "cuda" else record_by_calling if fuse else record_on_cpu
-    capture = partial(CapturedStep, record=record)
-    monkeypatch.setattr(runners, "CapturedStep", capture)
+    if device == "cpu":
+        record = record_on_cpu if algo == "td3" else record_by_calling
+        monkeypatch.setattr(runners, "CudaRecorder", lambda: record)
     assert as_on_cuda(fast, compile=fuse).compiled
     assert_agree(fast, plain, 1e-4 if device == "cpu" else 1e-3)
+
+
+@pytest.mark.slow
+def test_a_block_with_its_gather_and_its_noise_is_one_launch():
+    fast, plain = (make_learner("td3") for _ in range(2))
+    table, launches, gathers = make_batch(plain, rows=50), [], []
+
+    def gather(sources):
+        gathers.append(sources)
+        return map_leaves(lambda column: column[sources["slots"]], table)
+
+    def record(work, is_new):
+        replay, outputs = record_on_cpu(work, is_new)
+        return lambda: launches.append(replay()), outputs
+
+    def draw():
+        return LazyBatch({"slots": torch.randint(50, (2, 16))}, gather)
+
+    torch.manual_seed(0)
+    runner = CapturedBlocks(fast, draw(), False, record)
+    for _ in range(3):
+        block, launches[:], gathers[:] = draw(), [], []
+        found = runner(block, lambda: False)
+        assert (len(launches), len(gathers)) == (1, 0)
+        torch.testing.assert_close(found, plain.update_block(block, lambda: False))
+    assert dict(leaves(fast.state_dict()))["_extra_state", "updates"] == 6
 
 
 @pytest.mark.parametrize(
@@ -134,9 +170,9 @@ def test_a_capture_that_leaves_anything_out_is_refused(frozen):
     learner, untouched = (make_learner("td3", policy_delay=1) for _ in range(2))
     kept = [x.detach() for name, x in learner.tensors().items() if name.startswith(frozen)]
 
-    def record_badly(step):
+    def record_badly(work, is_new):
         start = [tensor.clone() for tensor in kept]
-        replay, outputs = record_on_cpu(step)
+        replay, outputs = record_by_calling(work, is_new)
 
         def replay_badly():
             replay()
@@ -145,25 +181,23 @@ def test_a_capture_that_leaves_anything_out_is_refused(frozen):
 
         return replay_badly, outputs
 
-    def record_stale_inputs(step):
-        outputs = {name: value.clone() for name, value in step().items()}
-        return step, outputs
+    def record_stale_inputs(work, is_new):
+        return work, {name: value.clone() for name, value in work().items()}
 
-    batch = learner.with_noise(make_batch(learner))
     record, named = (record_badly, frozen[:-1]) if kept else (record_stale_inputs, "differs")
-    with pytest.raises(CaptureError, match=named + "|actor_loss" * (frozen == "critic.")):
-        CapturedStep(learner, batch, False, record)
+    with pytest.raises(CaptureError, match=named):
+        CapturedBlocks(learner, make_block(learner, 2), False, record)
     torch.testing.assert_close(learner.state_dict(), untouched.state_dict(), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(("works", "count"), [([True, False], 0), ([False], 1), ([], 2)])
 def test_cuda_falls_back_from_a_fused_graph_to_a_plain_one_to_eager(works, count, monkeypatch):
-    def capture(learner, batch, fuse):
+    def capture(learner, batches, fuse, record):
         if fuse not in works:
             raise RuntimeError("no kernel image")
-        return CapturedStep(learner, batch, False, record_on_cpu)
+        return CapturedBlocks(learner, batches, False, record_by_calling)
 
-    monkeypatch.setattr(runners, "CapturedStep", capture)
+    monkeypatch.setattr(runners, "CapturedBlocks", capture)
     learner, warnings = make_learner("sac"), []
     assert as_on_cuda(learner, warn=warnings.append).compiled is bool(works)
     assert ["no kernel image" in warning for warning in warnings] == [True] * count

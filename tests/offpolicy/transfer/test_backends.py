@@ -91,6 +91,8 @@ class Rig:
         columns = map_leaves(torch.tensor, draw.columns)
         expected = dict(leaves(as_batch(self.ring.layout, gather(self.ring, draw), columns)))
         arrived = self.transfer.start(draw)
+        if isinstance(self.transfer, resident.ResidentTransfer):
+            arrived = dict(arrived()).copy  # the gather is queued before later rows
 
         def agrees():
             found = dict(leaves(arrived()))

@@ -1,0 +1,61 @@
+"""The random numbers of updates. They follow from the seed and an update's number alone."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+# SplitMix64 (Steele et al. 2014), with its constants as signed integers.
+INCREMENT = 0x9E3779B97F4A7C15 - 2**64
+ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
+UNIFORM_BITS = 23  # so that each value is exact in float32, and none is 0 or 1
+
+
+@dataclass(frozen=True)
+class Noise:
+    """`noise` is standard normal, and `shifts`, if there is a limit, are whole pixels."""
+
+    seed: int
+    draws: int
+    action_dim: int
+    shift_limit: int
+    device: torch.device
+
+    def draw(self, first: int, count: int, rows: int) -> dict[str, Tensor]:
+        """For so many updates from the number `first` on, stacked."""
+        if self.device.type != "cpu":
+            return self.hashed(torch.arange(first, first + count, device=self.device), rows)
+        limit, generator = self.shift_limit, torch.Generator()
+        noise = torch.empty(count, self.draws, rows, self.action_dim)
+        shifts = torch.empty(count, 2, rows, 2, dtype=torch.int64)
+        for index, normals in enumerate(noise.unbind()):
+            normals.normal_(generator=generator.manual_seed(self.seed + first + index))
+            if limit:
+                shifts[index].random_(-limit, limit + 1, generator=generator)
+        return {"noise": noise, "shifts": shifts} if limit else {"noise": noise}
+
+    def hashed(self, numbers: Tensor, rows: int) -> dict[str, Tensor]:
+        """For the updates with these numbers. With no generator, a CUDA graph can hold it."""
+        limit, shape = self.shift_limit, (self.draws, rows, self.action_dim)
+        normals = math.prod(shape)
+        places = torch.arange(normals + 4 * rows * bool(limit), device=self.device)
+        states = _mix((numbers + self.seed) * INCREMENT)[:, None] + places * INCREMENT
+        bits = _shift_right(_mix(states), 64 - UNIFORM_BITS)
+        uniform = (bits[:, :normals] + 0.5) / 2**UNIFORM_BITS
+        noise = (math.sqrt(2) * torch.erfinv(2 * uniform - 1)).view(len(numbers), *shape)
+        if not limit:
+            return {"noise": noise}
+        shifts = bits[:, normals:] % (2 * limit + 1) - limit
+        return {"noise": noise, "shifts": shifts.view(-1, 2, rows, 2)}
+
+
+def _mix(x: Tensor) -> Tensor:
+    for shift, factor in ROUNDS:
+        x = (x ^ _shift_right(x, shift)) * factor
+    return x ^ _shift_right(x, 31)
+
+
+def _shift_right(x: Tensor, bits: int) -> Tensor:
+    """Torch's own shift keeps the sign."""
+    return (x >> bits) & (2 ** (64 - bits) - 1)
