@@ -1,6 +1,7 @@
 """The process that compiles a learner's step. `learners.acceleration.aot` sends it the job."""
 
 import contextlib
+import multiprocessing
 import os
 import pickle
 import shutil
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from learners.acceleration import cache
+from learners.acceleration import cache, products
 from learners.acceleration.aot import LIBRARY, OUTPUTS, variant_folder
 from learners.acceleration.graph import (
     Steppable,
@@ -21,20 +22,34 @@ from learners.acceleration.graph import (
     step_variants,
     trace,
 )
-from learners.acceleration.torch_private import compile_library
+from learners.acceleration.torch_private import compile_library, import_compiler
 from learners.interface import Batch
+
+KERNELS = "product.o"
 
 
 def build(learner: Steppable, batch: Batch, threaded: bool, entry: Path) -> None:
-    for variant in step_variants(learner):
-        graph, names = trace(learner, batch, variant)
-        folder = variant_folder(entry, variant)
-        inputs = state_tensors(learner) + batch_tensors(batch)
-        compile_library(graph, inputs, threaded, folder / LIBRARY)
-        (folder / OUTPUTS).write_text("\n".join(names))
-        for path in folder.iterdir():
-            if path.suffix in (".cpp", ".o"):
-                path.unlink()
+    """Each variant is compiled by a fork of this process, which has then imported the compiler."""
+    os.environ["LIBRARY_PATH"] = os.pathsep.join([str(entry), os.environ.get("LIBRARY_PATH", "")])
+    with products.building_kernels(entry / KERNELS) as has_kernels:
+        rewrite = products.use_small_products if has_kernels else lambda graph: None
+        traces = {one: trace(learner, batch, one, rewrite) for one in step_variants(learner)}
+        import_compiler()
+    inputs = state_tensors(learner) + batch_tensors(batch)
+    operators = {products.SMALL_PRODUCT: (products.DECLARATION, KERNELS)} if has_kernels else {}
+    forks = []
+    for variant, (graph, _) in traces.items():
+        job = (graph, inputs, threaded, variant_folder(entry, variant) / LIBRARY, operators)
+        forks.append(multiprocessing.get_context("fork").Process(target=compile_library, args=job))
+        forks[-1].start()
+    for fork in forks:
+        fork.join()
+    if any(fork.exitcode for fork in forks):
+        sys.exit(1)  # the fork has said why
+    for variant, (_, names) in traces.items():
+        (variant_folder(entry, variant) / OUTPUTS).write_text("\n".join(names))
+    for path in [*entry.rglob("*.cpp"), *entry.rglob("*.o")]:
+        path.unlink()
     cache.seal(entry)
 
 

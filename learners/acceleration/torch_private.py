@@ -5,7 +5,7 @@ and compiling ahead of time raise if torch has changed, and the step then stays 
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -112,15 +112,21 @@ def trace_graph(function: Callable[..., Tensors], inputs: Sequence[Tensor]) -> t
         spelt_out[torch.ops.aten._fused_adam_.tensor_lr] = adam
     if lerp_all is not plain_lerp:
         spelt_out[torch.ops.aten._foreach_lerp_.List] = plain_lerp
-    graph = make_fx(function, decomposition_table=spelt_out)(*inputs)
-    for node in graph.graph.nodes:
-        node.meta.clear()  # the compiler rejects the example values that a real trace leaves
-    return graph
+    return make_fx(function, decomposition_table=spelt_out)(*inputs)
+
+
+def import_compiler() -> None:
+    import torch._inductor.compile_fx  # noqa: F401
 
 
 def compile_library(
-    graph: torch.fx.GraphModule, inputs: Sequence[Tensor], threaded: bool, library: Path
+    graph: torch.fx.GraphModule,
+    inputs: Sequence[Tensor],
+    threaded: bool,
+    library: Path,
+    operators: Mapping[Any, tuple[str, str]],
 ) -> None:
+    """Each of our own operators has a C declaration, and an object file on `LIBRARY_PATH`."""
     from torch._inductor import aot_compile
 
     options = {
@@ -129,6 +135,13 @@ def compile_library(
         "cpp.threads": 2 if threaded else 1,
         "compile_threads": 1,
         "aot_inductor.output_path": str(library),
+        "aot_inductor.custom_ops_to_c_shims": {op: [text] for op, (text, _) in operators.items()},
+        "aot_inductor.custom_op_libs": [f":{name}" for _, name in operators.values()],
+        # Probing the compiler and precompiling headers take longer than the build itself.
+        "cpp.vec_isa_ok": True,
+        "cpp.enable_floating_point_contract_flag": "fast",
+        "aot_inductor.precompile_headers": False,
+        "aot_inductor.enable_line_tables": False,
     }
     with torch.no_grad():
         aot_compile(graph, tuple(inputs), options=options)

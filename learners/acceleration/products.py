@@ -1,0 +1,79 @@
+"""Gives a traced step's small matrix products to the kernels in `product.cpp`."""
+
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+
+from learners.acceleration.machine import compiler, cpu_flags
+
+SOURCE = Path(__file__).with_name("product.cpp")
+DECLARATION = """AOTITorchError aoti_torch_cpu_small_product(
+    AtenTensorHandle left, AtenTensorHandle right, int32_t bf16, AtenTensorHandle* result)"""
+# The kernels stream the left operand from the cache for each panel of the right. Beyond these
+# sizes, the blocking of torch's libraries is worth more than their set-up costs.
+MAX_DEPTH, MAX_LEFT_ELEMENTS = 1024, 1 << 18
+
+aten = torch.ops.aten
+
+
+@torch.library.custom_op(
+    "offpolicy::small_product", mutates_args=(), tags=(torch.Tag.flexible_layout,)
+)
+def small_product(left: Tensor, right: Tensor, bf16: bool) -> Tensor:
+    """What the kernels compute: sums in float32, of operands that may be rounded to bf16 first."""
+    if bf16:
+        left, right = left.bfloat16().float(), right.bfloat16().float()
+    return left @ right
+
+
+@small_product.register_fake
+def _empty_product(left: Tensor, right: Tensor, bf16: bool) -> Tensor:
+    return left.new_empty(*left.shape[:-1], right.shape[-1])
+
+
+SMALL_PRODUCT = torch.ops.offpolicy.small_product.default
+
+
+@contextmanager
+def building_kernels(target: Path) -> Iterator[bool]:
+    """Gives whether this CPU has kernels. If so, their object file is there when the block ends."""
+    if not {"avx2", "fma"} <= cpu_flags():
+        yield False
+        return
+    with subprocess.Popen(build_command(target, "native")) as process:
+        yield True
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, compiler() or "")
+
+
+def build_command(target: Path, architecture: str) -> list[str]:
+    headers = Path(torch.__file__).with_name("include")
+    options = [f"-march={architecture}", "-std=c++20", "-O2", "-ffp-contract=fast", "-fopenmp"]
+    return [str(compiler()), *options, "-fPIC", f"-I{headers}", "-c", str(SOURCE), f"-o{target}"]
+
+
+def use_small_products(module: GraphModule) -> None:
+    """Change the graph in place. Its nodes must still have their example values."""
+    graph = module.graph
+    products = [node for node in graph.nodes if node.target in (aten.mm.default, aten.bmm.default)]
+    rounded = [node for node in products if node.meta["val"].dtype == torch.bfloat16]
+    chosen = [node for node in products if node.meta["val"].dtype == torch.float32]
+    # The kernels round as they read, so nothing else needs to be stored as bf16. AMX beats them.
+    if all(map(_is_small, rounded)) and "amx_bf16" not in cpu_flags():
+        chosen += rounded
+        for node in graph.nodes:
+            if node.kwargs.get("dtype") == torch.bfloat16:
+                node.update_kwarg("dtype", torch.float32)
+    for node in filter(_is_small, chosen):
+        node.target, node.args = SMALL_PRODUCT, (*node.args, node in rounded)
+    module.recompile()
+
+
+def _is_small(product: Node) -> bool:
+    rows, depth = product.all_input_nodes[0].meta["val"].shape[-2:]
+    return depth <= MAX_DEPTH and rows * depth <= MAX_LEFT_ELEMENTS
