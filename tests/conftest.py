@@ -1,22 +1,25 @@
 import os
 import signal
+from importlib.util import find_spec
 
 import psutil
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
 
 from collectors.support.signals import STOP_SIGNALS
 from tests.helpers import ROOT
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
+if find_spec("hypothesis"):  # the CUDA tests need only pytest
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
 torch.set_num_threads(1)
 # `nohup` and a shell's `&` hand these down ignored, and the runs under test would respect that.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)

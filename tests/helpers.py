@@ -21,7 +21,8 @@ from offpolicy.storage.run_folder import checkpoint_folders
 ROOT = Path(__file__).parent.parent
 SPAWN = multiprocessing.get_context("spawn")
 CUDA = pytest.param(
-    "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+    "cuda",
+    marks=[pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")],
 )
 SMALL = {
     "run_dir": "run",

@@ -7,6 +7,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from learners.actor_critic import ActorCritic
+from learners.blocks import unstack
 from offpolicy import ConfigError, load_policy
 from offpolicy.config.loading import load
 from offpolicy.monitoring.progress import advice
@@ -18,13 +19,13 @@ COUNTER = "env.id=tests.envs:Counter-v0"
 @pytest.fixture
 def batches(monkeypatch):
     """Every batch that the learner is given."""
-    seen, update = [], ActorCritic.update
+    seen, update_block = [], ActorCritic.update_block
 
-    def watched(learner, batch):
-        seen.append({name: torch.as_tensor(batch[name]).clone() for name in ("actions", "rewards")})
-        return update(learner, batch)
+    def watched(learner, block, should_stop):
+        seen.extend(unstack({name: block[name].clone() for name in ("actions", "rewards")}))
+        return update_block(learner, block, should_stop)
 
-    monkeypatch.setattr(ActorCritic, "update", watched)
+    monkeypatch.setattr(ActorCritic, "update_block", watched)
     return seen
 
 
