@@ -13,7 +13,7 @@ algo:
   damp_sparse_obs: true
   normalize_rewards: true
   layer_norm: true
-  pessimism: 0.7
+  pessimism: 0.4
   atoms: 48
   value_limit: 20
   initial_alpha: 0.003
