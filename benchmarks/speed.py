@@ -8,8 +8,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import asdict
 
-from benchmarks.harness import alternate, hardware, install_peers, job, number, publish, table
+from benchmarks.harness import (
+    Sample,
+    alternate,
+    hardware,
+    install_peers,
+    job,
+    number,
+    publish,
+    table,
+)
+from offpolicy.config.loading import load
 from tests import namespaces
 
 CORES = len(os.sched_getaffinity(0))
@@ -18,11 +29,11 @@ PENDULUM = {"env": "Pendulum-v1", "hidden": [64, 64], "batch": 100, "warm_up": 1
 PEER_NAMES = {"sbx": "SBX", "stable_baselines3": "Stable-Baselines3"}
 
 
-def machine():
+def versions():
     ours = job("training.versions", names=["torch", "numpy", "gymnasium", "mujoco"])()["text"]
     names = ["stable-baselines3", "sbx-rl", "jax", "cpprb", "torchrl", "tianshou"]
     peers = job("training.versions", peer=True, names=names)()["text"]
-    return f"{hardware()}; Python {sys.version.split()[0]}, {ours}. Peers: {peers}."
+    return f"Python {sys.version.split()[0]}, {ours}. Peers: {peers}."
 
 
 def _compare_training(work, steps, peers, precisions, dims):
@@ -54,19 +65,20 @@ def _compare_training(work, steps, peers, precisions, dims):
             jobs[name] = job("training.peer", cores=best, steps=steps[library], **peer)
         results = alternate(jobs)
     lead = results[f"offpolicy, {precisions[0]}"]
+    (sbx,) = (found for name, found in results.items() if name.startswith("SBX"))
     for name in cold:
         found, limit = (
             results[name],
             results.get(f"limit, {name}", results["limit, offpolicy, fp32"]),
         )
-        row = [work["algo"].upper(), name, found["speed"], f"{lead['speed'] / found['speed']:.2f}x"]
+        row = [work["algo"].upper(), name, found["speed"], f"{found['speed'] / sbx['speed']:.2f}x"]
         row += [f"{found['speed'] / limit['speed']:.0%} of {number(limit['speed'].median)}"]
         row += [number(found["start_up"].median), number(cold[name])]
         whole = found["process_seconds"]
         yield row, [whole, f"{whole / lead['process_seconds']:.2f}x"]
 
 
-TRAINING_HEADER = ["", "Trainer", "Updates/s", "Speed-up in fp32", "Share of the limit"]
+TRAINING_HEADER = ["", "Trainer", "Updates/s", "Relative to SBX", "Share of the limit"]
 TRAINING_HEADER += ["Start-up, s", "With a cold cache, s"]
 
 
@@ -89,6 +101,24 @@ def pendulum():
     rows = _compare_training(PENDULUM | {"algo": "sac"}, steps, ["sbx"], ["fp32"], dims)
     header = [*TRAINING_HEADER, "Whole process, s", "Relative to ours"]
     return table(header, [row + whole for row, whole in rows])
+
+
+def fast() -> str:
+    sources, warm_up = ["fast", "halfcheetah"], 1000
+    with tempfile.TemporaryDirectory() as cache:
+        variables = {"OFFPOLICY_CACHE": cache, "TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor"}
+        ours = {"variables": variables, "sources": [*sources, "compile=true"], "warm_up": warm_up}
+        cold = job("training.configured", steps=3000, **ours)()["start_up"]
+        jobs = {"ours": job("training.configured", steps=40_000, **ours)}
+        recipe = asdict(load([*sources, f"train.learning_starts={warm_up}"]))
+        for cores in sorted({1, min(2, CORES), CORES}):
+            jobs[cores] = job("racing.sbx_speed", peer=True, recipe=recipe, cores=cores, steps=8000)
+        ours, *peers = alternate(jobs).values()
+    speed = Sample([x / recipe["train"]["updates_per_step"] for x in ours["speed"].values])
+    sbx = max((one["speed"] for one in peers), key=lambda sample: sample.median)
+    header = ["", "offpolicy", "SBX", "Ratio", "Our start-up, s", "With a cold cache, s"]
+    start_up = [number(ours["start_up"].median), number(cold)]
+    return table(header, [["Env steps/s", speed, sbx, f"{speed / sbx:.2f}x", *start_up]])
 
 
 def efficient():
@@ -274,8 +304,8 @@ def commands():
     )
 
 
-SECTIONS = [machine, halfcheetah, pendulum, efficient, replay, samplers, scaling, collection]
-SECTIONS += [memory, vector_envs, rollout_ring, commands, collectors, report]
+SECTIONS = [versions, halfcheetah, pendulum, fast, efficient, replay, samplers, scaling]
+SECTIONS += [collection, memory, vector_envs, rollout_ring, commands, collectors, report]
 
 if __name__ == "__main__":
     known = {section.__name__: section for section in SECTIONS}
@@ -283,4 +313,5 @@ if __name__ == "__main__":
         sys.exit(f"no section {sorted(unknown)}; there are {list(known)}")
     install_peers()
     for name in sys.argv[1:] or known:
-        publish("performance.md", name, known[name]())
+        machine = "" if name == "versions" else f"\n\nMeasured on: {hardware()}."
+        publish("performance.md", name, known[name]() + machine)

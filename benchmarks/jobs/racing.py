@@ -1,6 +1,8 @@
 """SBX's SAC until an evaluation reaches a threshold, under the rules that ours runs by."""
 
+import os
 import time
+from typing import Any
 
 STARTED = time.perf_counter()
 
@@ -31,6 +33,23 @@ def sbx(env, seed, threshold, most_seconds, every, episodes, fresh_episodes, rec
         found = score(episodes, 1000 + seed)
         curve.append([model.num_timesteps, round(time.perf_counter() - STARTED, 1), found])
     return {"curve": curve, "seconds": curve[-1][1], "fresh": score(fresh_episodes, 2000 + seed)}
+
+
+def sbx_speed(recipe: dict[str, Any], cores: int, steps: int) -> dict[str, float]:
+    """Env steps a second with the recipe, once it has compiled, and with no evaluation."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    from sbx import SAC
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    envs = make_vec_env(recipe["env"]["id"], recipe["env"]["num_envs"])
+    envs = VecNormalize(envs, gamma=recipe["algo"]["gamma"])
+    model = SAC("MlpPolicy", envs, **_options(recipe, envs.action_space.shape[0]))
+    model.learn(recipe["train"]["learning_starts"] + 1000)
+    start, before = time.perf_counter(), model.num_timesteps
+    model.learn(steps, reset_num_timesteps=False)
+    model.predict(envs.observation_space.sample())  # JAX computes asynchronously
+    return {"speed": (model.num_timesteps - before) / (time.perf_counter() - start)}
 
 
 def _options(recipe, action_dim):
