@@ -98,16 +98,22 @@ def trace_graph(function: Callable[..., Tensors], inputs: Sequence[Tensor]) -> t
     from torch._inductor.inductor_prims import force_stride_order  # both are slow to import
     from torch.fx.experimental.proxy_tensor import make_fx
 
+    def stored(factors: Tensor) -> Tensor:
+        """Left to itself, the compiler repeats their powers and roots wherever they are used."""
+        return force_stride_order(factors, factors.stride())
+
     def adam(*lists: Tensors, lr: Tensor, **_constants: Any) -> None:
         parameters, gradients, means, squares, _maxima, steps = lists
+        plain_adam(parameters, gradients, means, squares, steps[0], lr, stored)
 
-        def store(factors: Tensor) -> Tensor:
-            """Left to itself, the compiler repeats both powers for every eighth weight."""
-            return force_stride_order(factors, [1])
+    def layer_norm(x: Tensor, shape: list[int], weight: Any, bias: Any, eps: float) -> Any:
+        if len(shape) > 1 or weight is not None or bias is not None:
+            return NotImplemented
+        variance, mean = torch.var_mean(x, -1, correction=0, keepdim=True)
+        scale = stored((variance + eps).rsqrt())
+        return (x - mean) * scale, mean, scale
 
-        plain_adam(parameters, gradients, means, squares, steps[0], lr, store)
-
-    spelt_out: dict[Any, Any] = {}
+    spelt_out: dict[Any, Any] = {torch.ops.aten.native_layer_norm.default: layer_norm}
     if adam_step is not plain_adam:
         spelt_out[torch.ops.aten._fused_adam_.tensor_lr] = adam
     if lerp_all is not plain_lerp:
