@@ -26,8 +26,8 @@ class MetricsTracker:
         for tag, (total, count) in report.means.items():
             self._since_record.add_to_mean(tag, total, count)
 
-    def note_value(self, tag: str, value: float) -> None:
-        self._since_record.add_to_mean(tag, value, 1)
+    def note_sum(self, tag: str, total: float, count: int) -> None:
+        self._since_record.add_to_mean(tag, total, count)
 
     def take(self) -> dict[str, float]:
         """The means since the last call, and those over the latest episodes."""

@@ -11,6 +11,7 @@ import shutil
 import time
 import weakref
 from dataclasses import asdict, dataclass, field, fields
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import IO, Literal
@@ -34,6 +35,7 @@ FORMAT_VERSION = 1
 _locks: weakref.WeakSet[IO[bytes]] = weakref.WeakSet()
 
 
+@cache  # reading them takes longer than a block of small updates
 def versions() -> dict[str, str]:
     found = {name: metadata.version(name) for name in ("torch", "gymnasium", "numpy")}
     return {"offpolicy": __version__, "python": platform.python_version(), **found}
@@ -50,7 +52,7 @@ class Summary:
     episodes: int = 0
     seconds: float = 0.0
     eval_return: float | None = None
-    versions: dict[str, str] = field(default_factory=versions)
+    versions: dict[str, str] = field(default_factory=lambda: dict(versions()))
 
     def write(self, durable: bool = True) -> None:
         content = asdict(self) | {"format_version": FORMAT_VERSION}

@@ -19,6 +19,8 @@ from offpolicy.storage.run_folder import Summary
 from offpolicy.training.stop import StopRequest
 from offpolicy.training.updater import Updater
 
+SUMMARY_SECONDS = 0.5  # replacing a file takes longer than a small update
+
 OnMetrics = Callable[[dict[str, float]], object]
 
 
@@ -43,6 +45,7 @@ class Recorder:
     step: int = field(default=0, init=False)  # of the last record
     eval_return: float | None = field(default=None, init=False)
     _earlier_seconds: float = field(default=0.0, init=False)
+    _summary_due: float = field(default=0.0, init=False)
     _held: list[Record] = field(default_factory=list, init=False)
 
     def begin(self, logs: LogWriter, trackers: Trackers, progress: Progress) -> None:
@@ -105,8 +108,10 @@ class Recorder:
         if clip:
             self._logs.write_clip(step, clip)
         self._progress.note(step, values)
-        with contextlib.suppress(OSError):  # the logs have warned of a full disk
-            self.summary().write(durable=False)
+        if scores or self.seconds >= self._summary_due:
+            self._summary_due = self.seconds + SUMMARY_SECONDS
+            with contextlib.suppress(OSError):  # the logs have warned of a full disk
+                self.summary().write(durable=False)
         if self.on_metrics is not None:
             try:
                 verdict = self.on_metrics({"step": step, "seconds": seconds, **values})

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
@@ -124,16 +125,17 @@ class Updater:
     def _note_metrics(self, numbers: range, counts: dict[str, int], joined: np.ndarray) -> None:
         remaining = iter(joined.tolist())
         for name, count in counts.items():
-            for index, value in zip(range(count), remaining, strict=False):
-                if not math.isfinite(value):
-                    # Not every update gives every metric.
-                    when = (
-                        f"at update {numbers[index]}"
-                        if count == len(numbers)
-                        else f"by update {numbers[-1]}"
-                    )
-                    raise DivergedError(f"{name} is not finite ({value}) {when}")
-                self._metrics.note_value(f"train/{name}", value)
+            values = list(islice(remaining, count))
+            if not math.isfinite(total := sum(values)):  # float32 values cannot overflow a float
+                index = list(map(math.isfinite, values)).index(False)
+                # Not every update gives every metric.
+                when = (
+                    f"at update {numbers[index]}"
+                    if count == len(numbers)
+                    else f"by update {numbers[-1]}"
+                )
+                raise DivergedError(f"{name} is not finite ({values[index]}) {when}")
+            self._metrics.note_sum(f"train/{name}", total, count)
 
     def _put_on_board(self, step: int, weights: np.ndarray) -> None:
         if not np.isfinite(weights).all():
