@@ -161,16 +161,17 @@ def test_a_notice_that_the_caller_handles_or_ignores_is_left_to_it(handler):
     assert signal.getsignal(signal.SIGHUP) == handler
 
 
-def test_sigterm_to_the_group_during_an_evaluation_in_worker_processes_is_no_failure():
+@pytest.mark.parametrize("background", [False, True])
+def test_sigterm_to_the_group_during_an_evaluation_in_worker_processes_is_no_failure(background):
     endless = "eval={every: 110, episodes: 1, env_kwargs: {fault: hang, at: 2}}"
-    with Command("train", *LONG, COUNTER, "env.vectorization=shmem", endless) as command:
+    words = ["env.vectorization=shmem", endless, f"eval.background={background}"]
+    with Command("train", *LONG, COUNTER, *words) as command:
         wait_until(Path("hanging").exists)
         command.signal_group(signal.SIGTERM)
         assert command.finish() == 143, command.stderr
-    assert (summary()["status"], checkpoint()["learner"]["_extra_state"]["updates"]) == (
-        "interrupted",
-        10,
-    )
+    assert summary()["status"] == "interrupted"
+    updates = checkpoint()["learner"]["_extra_state"]["updates"]
+    assert updates >= 10 if background else updates == 10
 
 
 def in_a_shell(words, redirection):
