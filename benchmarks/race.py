@@ -1,166 +1,146 @@
 """Times `fast` to a return, beside SBX, and writes those tables and the plot of docs/results.md.
 
-    python -m benchmarks.race [TASK ... | cold | sbx]
+    python -m benchmarks.race [--tasks TASK ...] [--trainers TRAINER ...]
 
 It needs a quiet machine. Each result is appended to benchmarks/results/learning.jsonl as it comes,
-and is not run again; delete its line to repeat it.
+and is not run again on the same kind of machine; delete its line to repeat it.
 """
 
+import argparse
 import json
 import math
-import os
-import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import NamedTuple
 
-from benchmarks.harness import ROOT, install_peers, job, number, publish, table
-from benchmarks.runs import SEEDS, offpolicy, remembered
+from benchmarks.harness import ROOT, hardware, install_peers, job, number, publish, table
+from benchmarks.runs import Result, offpolicy, recalled, remembered
 from offpolicy.config.loading import load
 
-
-class Task(NamedTuple):
-    gamma: float
-    threshold: int
-    published_steps: int  # that the best published plain SAC needs (thu-ml/tianshou)
-
-
-TASKS = {
-    "halfcheetah": Task(0.98, 5000, 57_000),
-    "hopper": Task(0.99, 2500, 97_000),
-    "walker2d": Task(0.99, 3000, 255_000),
-    "ant": Task(0.98, 3000, 261_000),
-}
+THRESHOLDS = {"halfcheetah": 5000, "hopper": 2500, "walker2d": 3000, "ant": 3000}
 MAX_SECONDS, FRESH_EPISODES, HELD_SHARE = 600, 20, 0.9
-OURS, PEER, PEER_WITH_RECIPE = "offpolicy, `fast`", "SBX, its defaults", "SBX, our recipe"
+DEFAULTS_PATIENCE = 20  # times our median
 
 
-def command(task):
-    return f"fast {task} algo.gamma={TASKS[task].gamma} train.stop_return={TASKS[task].threshold}"
+def command(task: str) -> str:
+    return f"fast {task} train.stop_return={THRESHOLDS[task]}"
 
 
-def ours(task, seed, cold=False):
-    def measure():
-        with tempfile.TemporaryDirectory() as scratch:
-            words = f"train {command(task)} seed={seed} train.max_seconds={MAX_SECONDS}"
-            variables = {"OFFPOLICY_CACHE": f"{scratch}/cache"} if cold else {}
-            if not cold:
-                offpolicy(f"{words} compile=true train.total_steps=10100 eval.max_steps=1", scratch)
-            start = time.perf_counter()
-            offpolicy(f"{words} run_dir=run", scratch, variables=variables)
-            seconds = time.perf_counter() - start
-            fresh = json.loads(offpolicy(f"eval run --json --episodes {FRESH_EPISODES}", scratch))
-            records = map(json.loads, Path(scratch, "run/metrics.jsonl").read_text().splitlines())
-        curve = [
-            [record["step"], record["seconds"], round(record["eval/mean_reward"], 1)]
-            for record in records
-            if "eval/mean_reward" in record
-        ]
-        return {"seconds": seconds, "fresh": fresh["mean_return"], "curve": curve}
-
-    return remembered(command(task) + ", cold cache" * cold, seed, measure)
+def run_ours(task: str, seed: int) -> Result:
+    words = f"train {command(task)} seed={seed} train.max_seconds={MAX_SECONDS}"
+    with tempfile.TemporaryDirectory() as scratch:
+        offpolicy(f"{words} compile=true train.total_steps=10100 eval.max_steps=1", scratch)
+        start = time.perf_counter()
+        offpolicy(f"{words} run_dir=run", scratch)
+        seconds = time.perf_counter() - start
+        fresh = json.loads(offpolicy(f"eval run --json --episodes {FRESH_EPISODES}", scratch))
+        records = map(json.loads, Path(scratch, "run/metrics.jsonl").read_text().splitlines())
+    curve = [
+        [record["step"], record["seconds"], round(record["eval/mean_reward"], 1)]
+        for record in records
+        if "eval/mean_reward" in record
+    ]
+    return {"seconds": seconds, "fresh": fresh["mean_return"], "curve": curve}
 
 
-def sbx_speed(task, repeat):
-    """Steps a second with its default networks and batch, on its best number of cores."""
-
-    def speed(env, cores):
-        work = {"algo": "sac", "hidden": [256, 256], "batch": 256, "warm_up": 300, "steps": 1200}
-        return job("training.peer", peer=True, library="sbx", env=env, cores=cores, **work)()
-
-    def best_cores():
-        counts = {min(count, len(os.sched_getaffinity(0))) for count in (1, 2, 4, 8)}
-        return {"cores": max(counts, key=lambda count: speed("HalfCheetah-v5", count)["speed"])}
-
-    cores = remembered("SBX's best number of cores", 0, best_cores)["cores"]
-    env = load([task]).env.id
-    return remembered(f"SBX's speed on {task}", repeat, lambda: speed(env, cores))["speed"]
-
-
-def sbx(with_recipe):
-    config = load(command("halfcheetah").split())
-    rules = {"every": config.eval.every, "episodes": config.eval.episodes}
-    rules |= {"most_seconds": MAX_SECONDS, "fresh_episodes": FRESH_EPISODES}
-    rules |= {
-        "threshold": config.train.stop_return,
-        "recipe": asdict(config) if with_recipe else None,
-    }
-    run = job("racing.sbx", peer=True, env=config.env.id, seed=1, **rules)
-    return remembered(PEER_WITH_RECIPE if with_recipe else PEER, 1, run)
+def run_sbx(task: str, seed: int, with_recipe: bool) -> Result:
+    config = load(command(task).split())
+    recipe = asdict(config) if with_recipe else None
+    patience = MAX_SECONDS if with_recipe else DEFAULTS_PATIENCE * median_seconds("ours", task)
+    rules = {"env": config.env.id, "seed": seed, "recipe": recipe, "most_seconds": patience}
+    rules |= {"episodes": config.eval.episodes, "fresh_episodes": FRESH_EPISODES}
+    with tempfile.TemporaryDirectory() as cache:
+        variables = {"JAX_COMPILATION_CACHE_DIR": cache}
+        variables |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+        sbx = partial(job, "racing.sbx", peer=True, variables=variables, **rules)
+        warm_up = config.train.learning_starts if with_recipe else 100
+        sbx(every=warm_up + 200, threshold=-math.inf)()  # fills its compile cache, as ours is
+        return sbx(every=config.eval.every, threshold=THRESHOLDS[task])()
 
 
-def counted_seconds(result, task):
-    threshold = TASKS[task].threshold
+class Trainer(NamedTuple):
+    label: str
+    seeds: range
+    run: Callable[[str, int], Result]
+
+
+TRAINERS = {
+    "ours": Trainer("offpolicy", range(1, 6), run_ours),
+    "recipe": Trainer("SBX, our recipe", range(1, 4), partial(run_sbx, with_recipe=True)),
+    "defaults": Trainer("SBX, its defaults", range(1, 2), partial(run_sbx, with_recipe=False)),
+}
+
+
+def name_of(trainer: str, task: str) -> str:
+    """It has the hardware, so that times from two machines are never compared."""
+    return f"{TRAINERS[trainer].label}: {command(task)}, on {hardware()}"
+
+
+def results(trainer: str, task: str) -> list[Result]:
+    """Those of all its seeds, or none."""
+    found = [recalled(name_of(trainer, task), seed) for seed in TRAINERS[trainer].seeds]
+    return found if all(found) else []
+
+
+def counted_seconds(result: Result, task: str) -> float:
+    threshold = THRESHOLDS[task]
     held = result["curve"][-1][2] >= threshold and result["fresh"] >= HELD_SHARE * threshold
     return result["seconds"] if held else math.inf
 
 
-def outcome(result, task):
-    steps, _, last = result["curve"][-1]
-    seconds = number(result["seconds"])
-    if counted_seconds(result, task) == math.inf:
-        seconds = f"not reached ({number(last)} at {seconds} s)"
-    return [seconds, f"{steps // 1000}k", number(result["fresh"])]
+def median_seconds(trainer: str, task: str) -> float:
+    if not (runs := results(trainer, task)):
+        raise SystemExit(f"time {trainer} on {task} first")
+    return median(counted_seconds(run, task) for run in runs)
 
 
-def race(task):
-    """Our runs, and the peer's estimated seconds. The two sides alternate."""
-    runs, speeds = zip(*((ours(task, seed), sbx_speed(task, seed)) for seed in SEEDS), strict=True)
-    return runs, median(speeds), TASKS[task].published_steps / median(speeds)
+def least_seconds(trainer: str, task: str) -> float:
+    """The median, with a run that missed counted at the time when it stopped."""
+    return median(run["seconds"] for run in results(trainer, task))
 
 
-def time_table():
-    rows, ratios = [], []
-    for task, (gamma, threshold, _) in TASKS.items():
-        runs, speed, estimate = race(task)
-        seconds = median(counted_seconds(run, task) for run in runs)
-        ratios.append(estimate / seconds)
-        by_seed = [
-            "; ".join(cells) for cells in zip(*(outcome(run, task) for run in runs), strict=True)
-        ]
-        peer = f"{number(estimate)}, at {number(speed)} steps/s"
-        rows.append(
-            [
-                f"`{task}`",
-                gamma,
-                f"{threshold:,}",
-                *by_seed,
-                number(seconds),
-                peer,
-                f"{ratios[-1]:.1f}x",
-            ]
-        )
-    mean = geometric_mean(ratios) if all(ratios) else 0
-    header = [
-        "Task",
-        "`algo.gamma`",
-        "Threshold",
-        "Seconds, by seed",
-        "Env steps",
-        "Fresh episodes",
+def medians() -> str:
+    def seconds(trainer: str, task: str) -> tuple[float, bool]:
+        missed = median_seconds(trainer, task) == math.inf
+        return (least_seconds if missed else median_seconds)(trainer, task), missed
+
+    def cell(trainer: str, tasks: list[str]) -> str:
+        if not all(results(one, task) for one in (trainer, "ours") for task in tasks):
+            return "not measured"
+        times, missed = zip(*(seconds(trainer, task) for task in tasks), strict=True)
+        text = "over " * any(missed) + f"{number(geometric_mean(times))} s"
+        ours = geometric_mean(median_seconds("ours", task) for task in tasks)
+        return text if trainer == "ours" else f"{text} ({geometric_mean(times) / ours:.1f}x)"
+
+    rows = [
+        [load([task]).env.id, f"{threshold:,}", *(cell(one, [task]) for one in TRAINERS)]
+        for task, threshold in THRESHOLDS.items()
     ]
-    header += ["Median, s", "SBX, estimated, s", "Speed-up"]
-    return table(header, [*rows, ["Geometric mean", *[""] * 7, f"{mean:.1f}x"]])
+    rows.append(["Geometric mean", "", *(cell(one, list(THRESHOLDS)) for one in TRAINERS)])
+    return table(["Task", "Return", *(one.label for one in TRAINERS.values())], rows)
 
 
-def cheetah_table():
-    runs = {
-        OURS: ours("halfcheetah", 1),
-        f"{OURS}, with an empty compile cache": ours("halfcheetah", 1, cold=True),
-        PEER_WITH_RECIPE: sbx(with_recipe=True),
-        PEER: sbx(with_recipe=False),
-    }
+def by_seed() -> str:
+    def cells(run: Result, task: str) -> list[str]:
+        missed = counted_seconds(run, task) == math.inf
+        steps = f"{run['curve'][-1][0] // 1000}k"
+        return [number(run["seconds"]) + " (missed)" * missed, steps, number(run["fresh"])]
+
     rows = []
-    for name, run in runs.items():
-        steps, seconds, _ = run["curve"][-1]
-        rows.append([name, *outcome(run, "halfcheetah"), number(steps / seconds)])
-    return table(["HalfCheetah, seed 1", "Seconds", "Env steps", "Fresh episodes", "Steps/s"], rows)
+    for task, trainer in product(THRESHOLDS, TRAINERS):
+        if runs := results(trainer, task):
+            columns = zip(*(cells(run, task) for run in runs), strict=True)
+            rows.append([f"`{task}`", TRAINERS[trainer].label, *map("; ".join, columns)])
+    return table(["Task", "Trainer", "Seconds, by seed", "Env steps", "Fresh episodes"], rows)
 
 
-def plot():
+def plot() -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -168,37 +148,30 @@ def plot():
 
     with matplotlib.rc_context(STYLE):
         figure, lines = Figure(figsize=(10, 3), layout="constrained"), {}
-        for panel, task in zip(figure.subplots(1, len(TASKS)), TASKS, strict=True):
-            runs, _, estimate = race(task)
-            curves = [("offpolicy fast, seeds 1 to 3", COLOURS[0], run) for run in runs]
-            if task == "halfcheetah":
-                curves += [
-                    (PEER_WITH_RECIPE, COLOURS[2], sbx(True)),
-                    (PEER, COLOURS[1], sbx(False)),
-                ]
-            for label, colour, run in curves:
-                _, seconds, returns = zip(*run["curve"], strict=True)
-                (lines[label],) = panel.plot(seconds, returns, color=colour, linewidth=1.1)
-            threshold = TASKS[task].threshold
+        panels = figure.subplots(1, len(THRESHOLDS), sharex=True)
+        for panel, (task, threshold) in zip(panels, THRESHOLDS.items(), strict=True):
+            for (trainer, (label, *_)), colour in zip(TRAINERS.items(), COLOURS, strict=False):
+                for run in results(trainer, task):
+                    _, seconds, returns = zip(*run["curve"], strict=True)
+                    (lines[label],) = panel.plot(seconds, returns, color=colour, linewidth=1.1)
             panel.axhline(threshold, color="grey", linewidth=0.8, linestyle="--")
-            label = "SBX at the threshold, estimated from published steps"
-            (lines[label],) = panel.plot(estimate, threshold, "D", color=COLOURS[1])
-            panel.set(title=load([task]).env.id, xlabel="Seconds", xscale="log", xlim=(4, 3500))
+            panel.set(title=load([task]).env.id, xlabel="Seconds", xscale="log")
             panel.xaxis.set_major_formatter("{x:,.0f}")
-        figure.axes[0].set_ylabel("Evaluation return")
-        figure.legend(lines.values(), lines, loc="outside lower center", ncols=4, frameon=False)
+        panels[0].set_ylabel("Evaluation return")
+        figure.legend(lines.values(), lines, loc="outside lower center", ncols=3, frameon=False)
         figure.savefig(ROOT / "docs" / "race.png", dpi=130)
 
 
 if __name__ == "__main__":
-    parts = {task: lambda task=task: race(task) for task in TASKS}
-    parts |= {"cold": lambda: ours("halfcheetah", 1, cold=True), "sbx": cheetah_table}
-    if unknown := set(sys.argv[1:]) - parts.keys():
-        sys.exit(f"no part {sorted(unknown)}; there are {list(parts)}")
-    install_peers()
-    for name in sys.argv[1:]:
-        parts[name]()
-    if not sys.argv[1:]:
-        publish("results.md", "race", time_table())
-        publish("results.md", "race-sbx", cheetah_table())
-        plot()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="*", choices=THRESHOLDS, default=THRESHOLDS)
+    parser.add_argument("--trainers", nargs="*", choices=TRAINERS, default=TRAINERS)
+    chosen = parser.parse_args()
+    if set(chosen.trainers) - {"ours"}:
+        install_peers()
+    for task, trainer in product(chosen.tasks, chosen.trainers):
+        for seed in TRAINERS[trainer].seeds:
+            remembered(name_of(trainer, task), seed, partial(TRAINERS[trainer].run, task, seed))
+    publish("results.md", "race", f"{medians()}\n\nMeasured on: {hardware()}.")
+    publish("results.md", "race-seeds", by_seed())
+    plot()

@@ -5,12 +5,15 @@ import json
 import os
 import subprocess
 import sys
+from typing import Any
 
 from benchmarks.harness import ROOT
 
 RESULTS = ROOT / "benchmarks" / "results" / "learning.jsonl"
 OLD_MUJOCO = ROOT / "benchmarks" / ".fetch"
 SEEDS = (1, 2, 3)
+
+Result = dict[str, Any]
 
 
 def offpolicy(words, cwd, old_mujoco=False, variables=None):
@@ -32,11 +35,15 @@ def offpolicy(words, cwd, old_mujoco=False, variables=None):
     return done.stdout
 
 
+def recalled(command: str, seed: int) -> Result:
+    """What was measured before, which may be nothing."""
+    results = map(json.loads, RESULTS.read_text().splitlines() if RESULTS.exists() else [])
+    return next((one for one in results if (one["command"], one["seed"]) == (command, seed)), {})
+
+
 def remembered(command, seed, measure):
-    lines = RESULTS.read_text().splitlines() if RESULTS.exists() else []
-    for result in map(json.loads, lines):
-        if (result["command"], result["seed"]) == (command, seed):
-            return result
+    if result := recalled(command, seed):
+        return result
     result = {"command": command, "seed": seed, **measure()}
     with RESULTS.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)

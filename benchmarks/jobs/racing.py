@@ -27,9 +27,12 @@ def sbx(env, seed, threshold, most_seconds, every, episodes, fresh_episodes, rec
         played.seed(first_seed)
         return float(evaluate_policy(model, played, count)[0])
 
+    def in_time(*_):
+        return time.perf_counter() - STARTED < most_seconds
+
     curve = []
-    while not curve or (curve[-1][2] < threshold and curve[-1][1] < most_seconds):
-        model.learn(every, reset_num_timesteps=False)
+    while not curve or (curve[-1][2] < threshold and in_time()):
+        model.learn(every, callback=in_time, reset_num_timesteps=False)
         found = score(episodes, 1000 + seed)
         curve.append([model.num_timesteps, round(time.perf_counter() - STARTED, 1), found])
     return {"curve": curve, "seconds": curve[-1][1], "fresh": score(fresh_episodes, 2000 + seed)}
