@@ -16,7 +16,7 @@ SEEDS = (1, 2, 3)
 Result = dict[str, Any]
 
 
-def offpolicy(words, cwd, old_mujoco=False, variables=None):
+def offpolicy(words, cwd, old_mujoco=False):
     paths = [ROOT, OLD_MUJOCO] if old_mujoco else [ROOT]
     if old_mujoco and not OLD_MUJOCO.exists():
         pip = [sys.executable, "-m", "pip", "install", "--quiet"]
@@ -24,9 +24,7 @@ def offpolicy(words, cwd, old_mujoco=False, variables=None):
     done = subprocess.run(
         [sys.executable, "-m", "offpolicy", *words.split()],
         cwd=cwd,
-        env=os.environ
-        | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "MUJOCO_GL": "disable"}
-        | (variables or {}),
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "MUJOCO_GL": "disable"},
         capture_output=True,
         text=True,
     )
