@@ -257,13 +257,11 @@ class ReplayBuffer:
 
     def current_episode(self, env_id: int) -> int | None:
         """The open episode that this handle is writing for the env, if there is one."""
-        episode = self._open()[1].open_episodes.get(env_id)
-        return None if episode is None else episode.id
+        return self._open()[1].current_episode(env_id)
 
     def end_episodes(self, env_ids: Iterable[int] | None = None) -> None:
         """End this handle's open episodes, or those of some envs. Their last rows bootstrap."""
-        writer = self._open(writing=True)[1]
-        writer.end_episodes(writer.open_episodes if env_ids is None else map(int, env_ids))
+        self._open(writing=True)[1].end_episodes(env_ids)
 
     def set_episode_data(self, episode_id: int, values: Mapping[str, Any]) -> None:
         """Set some of the declared `episode_fields`, from any handle, at any time."""

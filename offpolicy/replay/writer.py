@@ -5,7 +5,7 @@ and resumes with nothing to coordinate.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +16,39 @@ from offpolicy.replay.ring import Ring
 
 REUSED_BYTES = 1 << 24
 REUSED_SIZES = 8
+ID, NEXT_STEP, LAST_SERIAL = range(3)
 
 
-class OpenEpisode(NamedTuple):
-    id: int
-    next_step: int
-    last_serial: int
+class OpenEpisodes:
+    """The episode that each env is writing, as a table sorted by env id.
+
+    An env whose next step is 0 has none. Such entries go when the table has to grow.
+    """
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self._envs = np.zeros(1, np.int64)  # never empty, so that any place can be looked at
+        self.table = np.zeros((1, 3), np.int64)
+
+    def places(self, env_ids: np.ndarray) -> np.ndarray:
+        """Of these different ids, which are entered if they are new."""
+        places = self._envs.searchsorted(env_ids)
+        if np.count_nonzero(self._envs.take(places, mode="clip") != env_ids):
+            kept = self.table[:, NEXT_STEP] > 0
+            envs = np.union1d(self._envs[kept], env_ids)
+            table = np.zeros((len(envs), 3), np.int64)
+            table[envs.searchsorted(self._envs[kept])] = self.table[kept]
+            self._envs, self.table, places = envs, table, envs.searchsorted(env_ids)
+        return places
+
+    def find(self, env_ids: np.ndarray | None) -> np.ndarray:
+        """The places of those of the envs, or of all, that are inside an episode."""
+        if env_ids is None:
+            return np.flatnonzero(self.table[:, NEXT_STEP])
+        places = self._envs.searchsorted(env_ids).clip(max=len(self._envs) - 1)
+        return places[(self._envs[places] == env_ids) & (self.table[places, NEXT_STEP] > 0)]
 
 
 class Writer:
@@ -29,7 +56,7 @@ class Writer:
         self._ring = ring
         self._spare: dict[int, PackedRows] = {}
         self._data_fields = [field.name for field in ring.layout.fields_of(EPISODE_DATA)]
-        self.open_episodes: dict[int, OpenEpisode] = {}
+        self.open_episodes = OpenEpisodes()
 
     def add(
         self,
@@ -55,21 +82,26 @@ class Writer:
             with ring.lock:
                 np.add(packed.offsets, ring.committed, packed.episodes)
                 ring.append(packed.rows)
-        else:
-            env_ids = _per_row("env_ids", env_ids, count, "iu").tolist()
+        elif len(env_ids := _per_row("env_ids", env_ids, count, "iu")):
             packed.closed.fill(False)
+            append = self._append_steps if count > 1 or self._data_fields else self._append_step
             with ring.lock:
-                self._append_steps(packed, env_ids)
+                append(packed, env_ids.astype(np.int64, copy=False))
         if packed.rows.nbytes <= REUSED_BYTES and not self._data_fields:
             self._spare[count] = packed
 
-    def end_episodes(self, env_ids: Iterable[int]) -> None:
+    def current_episode(self, env_id: int) -> int | None:
+        with self._ring.lock:
+            places = self.open_episodes.find(_as_ids([env_id]))
+            return int(self.open_episodes.table[places[0], ID]) if len(places) else None
+
+    def end_episodes(self, env_ids: Iterable[int] | None) -> None:
         ring = self._ring
         with ring.lock:
-            for env_id in list(env_ids):
-                episode = self.open_episodes.pop(env_id, None)
-                if episode and episode.last_serial >= ring.oldest:
-                    ring.records[CLOSED][ring.slots(episode.last_serial)] = True
+            places = self.open_episodes.find(None if env_ids is None else _as_ids(env_ids))
+            self.open_episodes.table[places, NEXT_STEP] = 0
+            newest = self.open_episodes.table[places, LAST_SERIAL]
+            ring.records[CLOSED][ring.slots(newest[newest >= ring.oldest])] = True
 
     def _new_block(self, count: int) -> PackedRows:
         ring = self._ring
@@ -91,36 +123,49 @@ class Writer:
             for group, terminal in values.items():
                 packed.replace(group, mask.astype(bool), terminal, f"terminal_{group}")
 
-    def _append_steps(self, packed: PackedRows, env_ids: list[int]) -> None:
-        before = self.open_episodes
-        after: dict[int, tuple[int, int, int] | None] = {}
-        episodes, steps = [], []
-        rows = zip(env_ids, packed.dones.tolist(), strict=True)
-        for serial, (env_id, done) in enumerate(rows, self._ring.committed):
-            running = after[env_id] if env_id in after else before.get(env_id)
-            episode, step, _ = running or (serial, 0, serial)
-            episodes.append(episode)
-            steps.append(step)
-            after[env_id] = None if done else (episode, step + 1, serial)
-        packed.episodes[:] = episodes
-        packed.steps[:] = steps
-        if self._data_fields:
-            self._carry_episode_data(packed, [before[key] for key in after if key in before])
+    def _append_step(self, packed: PackedRows, env_ids: np.ndarray) -> None:
+        """What `_append_steps` does, for one row, in a fifth of the time."""
+        (place,) = self.open_episodes.places(env_ids).tolist()
+        table, serial = self.open_episodes.table, self._ring.committed
+        episode, step, _ = table[place].tolist()
+        packed.episodes[0] = episode = episode if step else serial
+        packed.steps[0] = step
         self._ring.append(packed.rows)
-        for env_id, running in after.items():
-            if running:
-                before[env_id] = OpenEpisode(*running)
-            else:
-                before.pop(env_id, None)
+        table[place] = episode, 0 if packed.dones[0] else step + 1, serial
 
-    def _carry_episode_data(self, packed: PackedRows, continued: list[OpenEpisode]) -> None:
+    def _append_steps(self, packed: PackedRows, env_ids: np.ndarray) -> None:
+        """The rows are sorted by env, and then fall into runs that each lie in one episode."""
+        order, positions = env_ids.argsort(kind="stable"), packed.offsets
+        env_ids, dones = env_ids[order], packed.dones[order] != 0
+        serials = order + self._ring.committed
+        edges = np.ones(len(order) + 1, bool)
+        np.not_equal(env_ids[1:], env_ids[:-1], out=edges[1:-1])
+        firsts, lasts = edges[:-1].nonzero()[0], edges[1:].nonzero()[0]  # of each env's rows
+        edges[1:] |= dones
+        run_starts = np.maximum.accumulate(positions * edges[:-1])
+
+        places = self.open_episodes.places(env_ids[firsts])
+        table = self.open_episodes.table
+        before = np.zeros((len(order), 3), np.int64)  # what each run goes on from
+        before[firsts] = table.take(places, axis=0)
+        before = before.take(run_starts, axis=0)
+        continued = before[:, NEXT_STEP] > 0
+        packed.episodes[order] = episodes = np.where(continued, before[:, ID], serials[run_starts])
+        packed.steps[order] = steps = before[:, NEXT_STEP] + positions - run_starts
+        if self._data_fields:
+            self._carry_episode_data(packed, order[continued], before[continued, LAST_SERIAL])
+        self._ring.append(packed.rows)
+        table[places] = np.array([episodes, (steps + 1) * ~dones, serials]).T[lasts]
+
+    def _carry_episode_data(self, packed: PackedRows, rows: np.ndarray, newest: np.ndarray) -> None:
         """An episode's data lives in its newest row, and so lasts exactly as long as it does."""
-        ring = self._ring
-        for episode in continued:
-            if episode.last_serial >= ring.oldest:
-                newest = ring.records[ring.slots(episode.last_serial)]
-                for name in self._data_fields:
-                    packed.records[name][packed.episodes == episode.id] = newest[name]
+        ring, held = self._ring, newest >= self._ring.oldest
+        for name in self._data_fields:
+            packed.records[name][rows[held]] = ring.records[name][ring.slots(newest[held])]
+
+
+def _as_ids(env_ids: Any) -> np.ndarray:
+    return to_numpy(env_ids if hasattr(env_ids, "shape") else list(env_ids)).astype(np.int64)
 
 
 def _per_row(name: str, values: Any, count: int, kinds: str) -> np.ndarray:
