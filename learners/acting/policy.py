@@ -52,23 +52,29 @@ class Policy(nn.Module):
 
 
 class TorchPolicy:
-    """A float32 copy of a policy on the CPU, called with NumPy arrays."""
+    """A float32 copy of a policy. It goes to its device in the process that loads its weights."""
 
-    def __init__(self, policy: nn.Module) -> None:
-        self._policy = plain_copy(policy)
+    def __init__(self, policy: nn.Module, device: str = "cpu") -> None:
+        self._policy, self._device = plain_copy(policy), device
 
     def load(self, weights: np.ndarray) -> None:
-        tensors = list(_weights(self._policy).values())
-        pieces = torch.from_numpy(weights).split([tensor.numel() for tensor in tensors])
+        tensors = list(_weights(self._policy.to(self._device)).values())
+        pieces = self._tensor(weights).split([tensor.numel() for tensor in tensors])
         for tensor, piece in zip(tensors, pieces, strict=True):
             tensor.copy_(piece.view_as(tensor))
 
-    def __call__(self, obs: Any, noise: np.ndarray | None = None) -> np.ndarray:
+    def __call__(self, obs: Any, noise: np.ndarray | None = None) -> Any:
+        """It takes arrays or tensors. On the CPU it gives an array, and elsewhere a tensor."""
         if isinstance(obs, Mapping):
-            obs = {name: torch.tensor(values) for name, values in obs.items()}
+            obs = {name: self._tensor(values) for name, values in obs.items()}
         else:
-            obs = torch.tensor(obs)
-        return self._policy(obs, None if noise is None else torch.from_numpy(noise)).numpy()
+            obs = self._tensor(obs)
+        actions = self._policy(obs, None if noise is None else self._tensor(noise))
+        return actions.numpy() if actions.is_cpu else actions
+
+    def _tensor(self, values: Any) -> Tensor:
+        """A copy, since a user's policy may change its input in place."""
+        return torch.asarray(values, device=self._device, copy=True, requires_grad=False)
 
 
 def plain_copy(policy: nn.Module) -> nn.Module:
@@ -85,11 +91,11 @@ def packed_weights(policy: nn.Module) -> Tensor:
     return torch.cat([tensor.detach().reshape(-1).float() for tensor in _weights(policy).values()])
 
 
-def acting_copy(policy: nn.Module) -> NumpyPolicy | TorchPolicy:
-    """A picklable policy for the CPU, which acts once it has loaded `packed_weights`."""
+def acting_copy(policy: nn.Module, device: str = "cpu") -> NumpyPolicy | TorchPolicy:
+    """A picklable policy, which acts once it has loaded `packed_weights`."""
     # A subclass may act in its own way, which the NumPy form would leave out.
-    in_numpy = policy.numpy_form() if type(policy) is Policy else None
-    return in_numpy or TorchPolicy(policy)
+    in_numpy = policy.numpy_form() if type(policy) is Policy and device == "cpu" else None
+    return in_numpy or TorchPolicy(policy, device)
 
 
 def loaded_copy(policy: nn.Module) -> NumpyPolicy | TorchPolicy:
