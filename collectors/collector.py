@@ -1,25 +1,24 @@
 """Steps envs with a policy, a chunk at a time, as far as the pacer allows."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from collectors.envs.adapter import Envs, Episode
-from collectors.envs.spaces import stored_structure
+from collectors.chunk import Chunk, Piece
+from collectors.envs.adapter import Endings, Envs
+from collectors.envs.infos import finite_sum
 from collectors.exploration import Exploration
-from collectors.rollout import RolloutBuffer
-from collectors.support.tree import map_leaves
 
-# The rollout's names for what the replay's `add` takes.
-SINK_NAMES = {"action": "actions", "reward": "rewards", "done": "dones", "truncated": "truncated"}
-SINK_NAMES |= {name: name for name in ("obs", "next_obs", "critic", "next_critic")}
+EPISODE_WINDOW = 100  # as in Stable-Baselines3
 
 
 class ActingPolicy(Protocol):
     def load(self, weights: np.ndarray) -> None: ...
-    def __call__(self, obs: Any, noise: np.ndarray | None = None) -> np.ndarray: ...
+    def __call__(self, obs: Any, noise: np.ndarray | None = None) -> Any:
+        """Actions as they are stored: an array, or a tensor if it runs on another device."""
 
 
 class WeightSource(Protocol):
@@ -29,6 +28,9 @@ class WeightSource(Protocol):
 class Sink(Protocol):
     def add(self, rows: dict[str, Any], wait: bool) -> bool:
         """Store the rows. Without `wait`, it may decline while the store is busy."""
+
+    def end_episodes(self, env_ids: np.ndarray) -> None:
+        """Their last stored rows bootstrap."""
 
 
 class Claim(NamedTuple):
@@ -47,9 +49,16 @@ class Pacer(Protocol):
 class Report:
     """What happened since the last report."""
 
-    episodes: list[Episode] = field(default_factory=list)
+    episodes: int = 0
+    latest: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))  # those episodes' figures
+    not_finite: int = 0  # the terminations among them that had such values
     means: dict[str, tuple[float, int]] = field(default_factory=dict)  # a sum and a count, by tag
     waited: float = 0.0
+
+    def add_endings(self, endings: Endings) -> None:
+        self.episodes += len(endings.envs)
+        self.latest = np.concatenate([self.latest, endings.figures])[-EPISODE_WINDOW:]
+        self.not_finite += endings.not_finite
 
     def add_to_mean(self, tag: str, total: float, count: int) -> None:
         before = self.means.get(tag, (0.0, 0))
@@ -60,8 +69,8 @@ class Report:
 class CollectorOptions:
     rollout_len: int
     noise_hold: float = 1.0
-    info_keys: Sequence[str] = ()
     whole_episodes: bool = False  # never wait inside an episode
+    on_device: bool = False  # the policy takes a simulator's tensors where they are
 
 
 class Collector:
@@ -78,16 +87,8 @@ class Collector:
         self.envs, self.policy, self.report = envs, policy, Report()
         self._weights, self._sink, self._pacer, self._options = weights, sink, pacer, options
         self._exploration = Exploration(envs.spaces, envs.count, options.noise_hold, seed)
-        self._chunk = RolloutBuffer(
-            envs.count,
-            options.rollout_len,
-            stored_structure(envs.spaces.actor),
-            envs.spaces.stored_action,
-            device=None,
-            critic_dim=stored_structure(envs.spaces.critic),
-        )
         self._weights_step = 0
-        self._unstored: list[dict[str, Any]] = []
+        self._unstored: deque[Piece] = deque()
         self.restart()
 
     def restart(self) -> None:
@@ -95,6 +96,11 @@ class Collector:
         self._version = 0
         # Drawn, because vector envs count up from their seed and neighbours would overlap.
         self.envs.restart(int(self._exploration.generator.integers(2**31 - self.envs.count)))
+
+    def cut_episodes(self) -> None:
+        """Before the envs are lent. The rows so far still bootstrap."""
+        self.flush()
+        self._sink.end_episodes(np.arange(self.envs.count))
 
     @property
     def may_wait(self) -> bool:
@@ -106,7 +112,7 @@ class Collector:
         if claim.vector_steps:
             self._refresh_weights()
             with self.envs.scope:
-                self._unstored.append(self._roll(claim, cut_short))
+                self._unstored += self._roll(claim, cut_short)
             if not claim.random:
                 lag = max(claim.first_step - self._weights_step, 0)
                 self.report.add_to_mean("pacing/policy_lag", lag, 1)
@@ -118,58 +124,33 @@ class Collector:
             self._version, self._weights_step, weights = news
             self.policy.load(weights)
 
-    def act(self, obs: Any, random: bool) -> np.ndarray:
+    def act(self, obs: Any, random: bool) -> Any:
         if random:
             return self._exploration.random_actions()
+        obs = self.envs.actor_tensors() if self._options.on_device else obs
         return self.policy(obs, self._exploration.noise())
 
     def flush(self, wait: bool = True) -> None:
-        while self._unstored and self._sink.add(self._unstored[0], wait):
-            del self._unstored[0]
-        self._pacer.release(sum(len(rows["rewards"]) for rows in self._unstored))
-
-    def _roll(self, claim: Claim, cut_short: Callable[[], bool]) -> dict[str, Any]:
-        envs, rollout = self.envs, self._chunk.start_rollout()
-        valid = np.ones((envs.count, claim.vector_steps), bool)
-        for slot in range(claim.vector_steps):
-            views = envs.observe()
-            actions = self.act(views["obs"], claim.random)
-            step = envs.step(actions)
-            _write(rollout, "", slot, views)
-            rollout["action"][:, slot] = actions
-            rollout["reward"][:, slot] = step.rewards
-            rollout["terminated"][:, slot] = step.terminated
-            rollout["truncated"][:, slot] = step.truncated
-            if step.valid is not None:
-                valid[:, slot] = step.valid
-            if step.episodes:
-                _write(rollout, "final_", slot, step.next_views)
-                self.report.episodes += step.episodes.values()
-            self._note_info()
-            if cut_short() or (step.episodes and self._options.whole_episodes):
+        while self._unstored:
+            piece = self._unstored[0]
+            if piece.size and not self._sink.add(piece.rows(), wait):
                 break
-        steps = slot + 1
-        _write(rollout, "", steps, step.next_views)
-        np.logical_or(rollout["terminated"], rollout["truncated"], out=rollout["done"])
-        self._chunk.add(rollout, steps=steps)
-        transitions = self._chunk.get(flatten=True)
-        rows = {new: transitions[old] for old, new in SINK_NAMES.items() if old in transitions}
-        rows["env_ids"] = np.arange(envs.count).repeat(steps)
-        keep = valid[:, :steps].ravel()
-        return rows if keep.all() else map_leaves(lambda column: column[keep], rows)
+            if len(self._unstored.popleft().cut):
+                self._sink.end_episodes(piece.cut)
+        self._pacer.release(sum(piece.size for piece in self._unstored))
 
-    def _note_info(self) -> None:
-        for key in self._options.info_keys:
-            values = self.envs.info_values(key)
-            if len(values := values[np.isfinite(values)]):
-                self.report.add_to_mean(f"info/{key}", float(values.sum()), len(values))
-
-
-def _write(rollout: dict[str, Any], prefix: str, slot: int, views: dict[str, Any]) -> None:
-    for name, view in views.items():
-        storage = rollout[prefix + name]
-        if isinstance(view, dict):
-            for key, values in view.items():
-                storage[key][:, slot] = values
-        else:
-            storage[:, slot] = view
+    def _roll(self, claim: Claim, cut_short: Callable[[], bool]) -> list[Piece]:
+        envs, chunk = self.envs, Chunk(self.envs.count)
+        for _ in range(claim.vector_steps):
+            views = envs.observe()
+            step = envs.step(self.act(views["obs"], claim.random))
+            chunk.append(views, step)
+            if step.endings:
+                self.report.add_endings(step.endings)
+            for tag, values in envs.logged_values():
+                total, count = finite_sum(values)
+                if count:
+                    self.report.add_to_mean(tag, total, count)
+            if chunk.is_closed or cut_short() or (step.endings and self._options.whole_episodes):
+                break
+        return chunk.pieces()

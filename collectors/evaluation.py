@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from collectors.collector import ActingPolicy
-from collectors.envs.adapter import CutEpisode, Envs, Episode
+from collectors.envs.adapter import Envs
+from collectors.envs.episodes import CutEpisode, Episode, as_episodes
 
 
 @dataclass(frozen=True)
@@ -43,16 +44,18 @@ class EvaluationRun:
         while len(played) < plan.episodes:
             envs.restart(plan.seed + len(played))
             wanted = np.arange(min(envs.count, plan.episodes - len(played)))
-            ended: dict[int, Episode] = {}
+            playing, figures = np.arange(envs.count) < len(wanted), np.zeros((envs.count, 3))
             for _ in range(plan.max_steps):
-                if episodes := envs.step(policy(envs.observe()["obs"])).episodes:
-                    ended = episodes | ended
-                    if ended.keys() >= set(wanted):
+                if endings := envs.step(policy(envs.observe()["obs"])).endings:
+                    first = playing[endings.envs]
+                    figures[endings.envs[first]] = endings.figures[first]
+                    playing[endings.envs] = False
+                    if not playing.any():
                         break
                 yield
-            cut = envs.episodes_so_far(wanted)
-            ended = {index: CutEpisode(*episode) for index, episode in cut.items()} | ended
-            played += [ended[index] for index in wanted.tolist()]
+            ended = as_episodes(figures[wanted])
+            cut = as_episodes(envs.episodes_so_far(wanted), CutEpisode)
+            played += [cut[env] if playing[env] else ended[env] for env in wanted]
             yield
 
 

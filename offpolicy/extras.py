@@ -10,6 +10,7 @@ EXTRAS = {
     "box2d": ["Box2D"],
     "dm-control": ["shimmy", "dm_control"],
     "robotics": ["gymnasium_robotics"],
+    "envpool": ["envpool"],
     "minari": ["minari", "h5py"],
     "report": ["matplotlib", "orjson"],
     "video": ["PIL", "imageio_ffmpeg", "pygame"],

@@ -1,97 +1,102 @@
 """The one place that turns a vector env's steps into transitions, in every autoreset mode."""
 
-import contextlib
 import warnings
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from collectors.envs import instances
-from collectors.envs.checks import (
-    FormError,
-    as_array,
-    as_flags,
-    checked_call,
-    info_entry,
-    info_number,
-    read_part,
-    unpacked,
+from collectors.envs import infos, instances
+from collectors.envs.batched import resets
+from collectors.envs.batched.driver import Driver
+from collectors.envs.batched.wrapping import batch_attributes
+from collectors.envs.checks import FormError, as_array, as_flags, info_entry
+from collectors.envs.describe import SpaceOptions, describe, unused_groups_warning
+from collectors.envs.episodes import EpisodeTally
+from collectors.envs.observations import (
+    ObservationReader,
+    Views,
+    require_finite,
+    rows_of,
+    with_rows,
 )
-from collectors.envs.describe import SpaceOptions, describe
-from collectors.envs.spaces import Part, Spaces
-from collectors.errors import BadOutputError, UnusableEnvError
+from collectors.envs.spaces import Spaces
+from collectors.errors import UnusableEnvError
 from collectors.support.isolation import EnvScope, seed_global_generators
-from collectors.support.tree import dotted, leaves, map_leaves, to_numpy
+from collectors.support.tree import to_numpy
 
-AUTORESET_MODES = {"nextstep": "next_step", "samestep": "same_step", "disabled": "disabled"}
-SUCCESS_KEYS = ("is_success", "success")
-
-
-class Episode(NamedTuple):
-    total_reward: float
-    length: int
-    success: float | None
+RESETS_AT_ONCE = ("same_step", "no_final_obs")
+TIME_LIMIT_NAMES = ("max_episode_steps", "_max_episode_steps", "max_episode_length")
+NO_ENVS = np.zeros(0, np.int64)
 
 
-class CutEpisode(Episode):
-    """One that had not ended when its figures were taken."""
+@dataclass(frozen=True)
+class StepOptions:
+    autoreset: str | None = None
+    checked: bool = False  # a vector of `CheckedEnv`s, and no env that is batched itself
+    time_limit: int | None = None  # one that the env does not keep itself
+    success_on_any_step: bool = False
+    needs_final_obs: bool = False  # even where nothing is bootstrapped from it
+    info_keys: Sequence[str] = ()
+    tries_seeds: bool = False
 
 
 class Transitions(NamedTuple):
     """Arrays with a row for each env. They are copies, whatever the env does with its own."""
 
-    next_views: dict[str, Any]  # the true next observations, under "obs" and perhaps "critic"
+    actions: np.ndarray
+    next_views: Views  # the true next observations
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray  # never set together with `terminated`
-    valid: np.ndarray | None  # false where the step only reset its env; None if all are valid
-    episodes: dict[int, Episode]  # those that ended, by env
+    valid: np.ndarray | None  # false where a row must not be stored; None if all are valid
+    endings: "Endings | None"
+
+
+class Endings(NamedTuple):
+    envs: np.ndarray  # those whose episodes ended
+    figures: np.ndarray  # of these episodes, as `EpisodeTally` gives them
+    lost: np.ndarray  # the envs that timed out without a final observation, and so without a row
+    not_finite: int  # how many terminated with such values, which were replaced
 
 
 class Envs:
-    """Call `restart` once, then `observe` and `step` in turn, all inside `scope`.
-
-    It takes a user's batched env, or with `checked` a vector of `CheckedEnv`s.
-    """
+    """Call `restart` once, then `observe` and `step` in turn, all inside `scope`."""
 
     def __init__(
         self,
         vector_env: Any,
-        options: SpaceOptions,
-        autoreset: str | None,
-        *,
-        checked: bool = False,
-        success_on_any_step: bool = False,
+        space_options: SpaceOptions,
+        options: StepOptions,
         scope: EnvScope | None = None,
     ) -> None:
-        self._env, self.scope = vector_env, scope or EnvScope()
+        self._env, self._options, self.scope = vector_env, options, scope or EnvScope()
+        self.warnings: list[str] = []
+        self.steps = 0
         instances.claim(vector_env, self)
         try:
-            self.spaces, self.wrapper_names = (_describe_checked if checked else _describe_batched)(
-                vector_env, options
-            )
-            self.count = int(vector_env.num_envs)
-            self._mode = _autoreset_mode(vector_env, autoreset)
+            self.count, self.spaces, self.wrapper_names = self._describe(space_options)
+            self._mode = resets.autoreset_mode(vector_env, options.autoreset)
+            self._reader = ObservationReader(self.spaces, self.count, flat=options.checked)
+            self._driver = Driver(vector_env, self.spaces, self.count, options.info_keys)
+            self._partial_reset = self._find_partial_reset()
+            if self._mode == "no_final_obs":
+                self._allow_missing_final_obs(NO_ENVS)
+            if options.tries_seeds:
+                self._warn(resets.seed_warning(self._driver.trial(self._reader)))
         except BaseException:
             self._close()
             raise
-        sides = {"obs": self.spaces.actor, "critic": self.spaces.critic}
-        self._sides = {
-            name: tuple(map(_flat, parts)) if checked else parts
-            for name, parts in sides.items()
-            if parts
-        }
-        self._returns = np.zeros(self.count)
-        self._lengths = np.zeros(self.count, np.int64)
-        self._best_success = np.full(self.count, np.nan) if success_on_any_step else None
-        self._ended: np.ndarray | None = None
+        self._tally = EpisodeTally(self.count)
         self._seed: int | None = None
-        self._tensor_like: Any = None
+        # Masks, or None for no env: those that ended in the last step, and those for us to reset.
+        self._ended: np.ndarray | None = None
+        self._to_reset: np.ndarray | None = None
+        self._valid: np.ndarray | None = None
         self._info: Any = {}
-        self._views: dict[str, Any] = {}
-        self.steps = 0
+        self._views: Views = {}
+        self._as_returned = False  # whether the views hold what the env returned last
 
     def restart(self, seed: int) -> None:
         """Have the next `observe` begin new episodes everywhere."""
@@ -99,100 +104,55 @@ class Envs:
 
     @property
     def inside_episode(self) -> bool:
-        return self._seed is None and bool(self._lengths.any())
+        return self._seed is None and bool(self._tally.lengths.any())
 
-    def observe(self) -> dict[str, Any]:
+    def observe(self) -> Views:
         """What the policy acts on. Resets happen here, so an episode never begins before a wait."""
         try:
             if self._seed is not None:
-                self._reset_all(self._seed)
-            elif self._ended is not None and self._mode == "disabled":
-                result = self._env.reset(options={"reset_mask": self._for_env(self._ended)})
-                obs, _ = unpacked(result, 2, "reset")
-                self._views = _merged(self._ended, self._checked_views(obs), self._views)
-                self._ended = None
+                seed_global_generators(self._seed)
+                self._reset_all(seed=self._seed)
+            elif self._to_reset is not None:
+                self._reset_some(self._to_reset)
         except FormError as error:
             raise error.at("the batched env, in a reset", self.steps) from None
         return self._views
 
-    def step(self, actions: np.ndarray) -> Transitions:
+    def actor_tensors(self) -> Any:
+        """What `observe` gave the actor, left on the simulator's device if it is still there."""
+        tensors = self._driver.actor_input() if self._as_returned else None
+        return self._views["obs"] if tensors is None else tensors
+
+    def step(self, actions: Any) -> Transitions:
+        """The actions are as they are stored, in an array or a tensor."""
         self.steps += 1
-        actions = self._for_env(self.spaces.to_env_units(actions))
-        result = (
-            self._env.step(actions) if self.steps > 1 else checked_call(self._env.step, 5, actions)
-        )
         try:
-            return self._transitions(*unpacked(result, 5, "step"))
+            return self._transitions(*self._driver.step(actions))
         except FormError as error:
             raise error.at("the batched env", self.steps) from None
 
-    def _reset_all(self, seed: int) -> None:
-        seed_global_generators(seed)
-        obs, _ = checked_call(self._env.reset, 2, seed=seed)
-        self._views = self._checked_views(obs)
-        self._tensor_like = next((x for _, x in leaves(obs) if hasattr(x, "detach")), None)
-        self._begin_episodes(slice(None))
-        self._seed = self._ended = None
+    def episodes_so_far(self, envs: np.ndarray) -> np.ndarray:
+        if not self._options.success_on_any_step:
+            self._tally.successes = self._success()
+        return self._tally.figures(envs)
 
-    def _begin_episodes(self, envs: slice | np.ndarray) -> None:
-        self._returns[envs] = self._lengths[envs] = 0
-        if self._best_success is not None:
-            self._best_success[envs] = np.nan
+    def logged_values(self) -> Iterator[tuple[str, Any]]:
+        """Of the last step, by tag."""
+        for key in self._options.info_keys:
+            yield f"info/{key}", self._info_values(key)
+        for name, values in infos.figures_in(self._info).items():
+            masked = self._valid is not None and np.shape(values) == self._valid.shape
+            yield f"env/{name}", to_numpy(values)[self._valid] if masked else values
 
-    def _transitions(
-        self, obs: Any, rewards: Any, terminated: Any, truncated: Any, info: Any
-    ) -> Transitions:
-        self._info, shape = info, (self.count,)
-        exact_rewards = as_array(rewards, shape, float, "reward")
-        with np.errstate(over="ignore"):
-            rewards = exact_rewards.astype(np.float32)
-        self._require_finite("reward", rewards)
-        terminated = as_flags(terminated, shape, "terminated")
-        ended = terminated | as_flags(truncated, shape, "truncated")
-        next_views = self._views = self._checked_views(obs)
+    @property
+    def device(self) -> str:
+        """Of the env's tensors."""
+        return str(self._driver.device)
 
-        self._valid = None
-        if self._mode == "next_step" and self._ended is not None:
-            self._valid = ~self._ended
-            ended &= self._valid
-            terminated &= self._valid
-            exact_rewards = exact_rewards * self._valid
-        self._returns += exact_rewards
-        self._lengths += 1 if self._valid is None else self._valid
-        self._ended = ended if np.count_nonzero(ended) else None
-        if self._best_success is not None:
-            self._best_success = np.fmax(self._best_success, self._success())
-        episodes = {}
-        if self._ended is not None:
-            if self._mode == "same_step":
-                next_views = self._final_views(ended)
-            episodes = self.episodes_so_far(np.flatnonzero(ended))
-            self._begin_episodes(ended)
-        return Transitions(
-            next_views, rewards, terminated, ended & ~terminated, self._valid, episodes
-        )
-
-    def episodes_so_far(self, indices: np.ndarray) -> dict[int, Episode]:
-        success = self._success() if self._best_success is None else self._best_success
-        return {
-            index: Episode(
-                float(self._returns[index]),
-                int(self._lengths[index]),
-                None if np.isnan(success[index]) else float(success[index]),
-            )
-            for index in indices.tolist()
-        }
-
-    def info_values(self, key: str) -> np.ndarray:
-        """The last step's number under this info key for each env, or NaN where there is none."""
-        values = _info_column(self._info, key, self.count)
-        if (
-            self._mode == "same_step"
-            and self._ended is not None
-            and (final := info_entry(self._info, "final_info")[0]) is not None
-        ):
-            values = np.where(self._ended, _info_column(final, key, self.count), values)
-        return values if self._valid is None else np.where(self._valid, values, np.nan)
+    @property
+    def time_limit(self) -> int | None:
+        found = (self._options.time_limit, *map(self.find_attribute, TIME_LIMIT_NAMES))
+        return next((limit for limit in found if isinstance(limit, int)), None)
 
     @property
     def frames_per_second(self) -> float | None:
@@ -201,7 +161,8 @@ class Envs:
     def render(self) -> Any:
         """The first env's picture, or one of them all if that is what a batched env gives."""
         frames = self._env.render()
-        return frames[0] if isinstance(frames, list | tuple) or np.ndim(frames) == 4 else frames
+        frame = frames[0] if isinstance(frames, list | tuple) or np.ndim(frames) == 4 else frames
+        return to_numpy(frame)
 
     def find_attribute(self, name: str) -> Any:
         """Of the first env or any wrapper around it. None if it has none in this process."""
@@ -219,149 +180,161 @@ class Envs:
         except (Exception, SystemExit) as error:  # all that was learnt stands
             warnings.warn(f"the env failed while it was closed: {error!r}", stacklevel=1)
 
-    def _success(self) -> np.ndarray:
-        first, second = map(self.info_values, SUCCESS_KEYS)
-        return np.where(np.isnan(first), second, first)
+    def _describe(self, options: SpaceOptions) -> tuple[int, Spaces, tuple[str, ...]]:
+        if self._options.checked:
+            first, *others = self._env.get_attr("described")
+            for number, spaces in enumerate(others, 1):
+                if spaces != first:
+                    raise UnusableEnvError(
+                        f"env {number} has {spaces}, but env 0 has {first}. "
+                        "All need the same spaces"
+                    )
+            return self._env.num_envs, first, self._env.get_attr("wrapper_names")[0]
+        count, observation_space, action_space = batch_attributes(self._env)
+        spaces = describe(observation_space, action_space, options)
+        self._warn(unused_groups_warning(observation_space, spaces, options))
+        return count, spaces, instances.wrapper_names(self._env)
 
-    def _for_env(self, array: np.ndarray) -> Any:
-        if self._tensor_like is None:
-            return array
-        import torch
+    def _warn(self, message: str | None) -> None:
+        self.warnings += [message] if message else []
 
-        return torch.tensor(array, device=self._tensor_like.device)
+    def _find_partial_reset(self) -> resets.PartialReset | None:
+        if self._options.checked:
+            return resets.by_mask
+        if not (self._mode == "disabled" or self._options.time_limit):
+            return None
+        trial = self._driver.trial(self._reader)
+        return resets.find_partial_reset(self._env, trial, required=self._mode == "disabled")
 
-    def _checked_views(self, obs: Any) -> dict[str, Any]:
-        views = self._read(obs, (self.count,))
-        self._require_valid(views)
-        return views
+    def _reset_all(self, **arguments: Any) -> None:
+        self._views = self._reader.read(self._driver.reset(**arguments))
+        self._reader.require_valid(self._views, self.steps)
+        self._tally.begin(slice(None))
+        self._seed = self._ended = self._to_reset = None
+        self._as_returned = True
 
-    def _read(self, obs: Any, batch_shape: tuple[int, ...]) -> dict[str, Any]:
-        views = {}
-        for side, parts in self._sides.items():
-            arrays = {part.name: read_part(obs, part, batch_shape) for part in parts}
-            views[side] = arrays.get("", arrays)
-        return views
+    def _reset_some(self, mask: np.ndarray) -> None:
+        if self._partial_reset is None:
+            self._reset_all()
+            return
+        envs = np.flatnonzero(mask)
+        rows = rows_of(self._reader.read(self._driver.reset_some(self._partial_reset, mask)), envs)
+        self._reader.require_valid(rows, self.steps, envs)
+        self._views, self._to_reset = with_rows(self._views, envs, rows), None
+        self._as_returned = False
 
-    def _final_views(self, ended: np.ndarray) -> dict[str, Any]:
-        found = (info_entry(self._info, key)[0] for key in ("final_obs", "final_observation"))
-        if (final := next((one for one in found if one is not None), None)) is None:
-            raise UnusableEnvError(
-                "an episode ended, but info has neither final_obs nor final_observation, so its "
-                "last observation is lost. Have the env report it, or correct env.autoreset"
-            )
-        try:
-            if isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):
-                views = map_leaves(np.copy, self._views)
-                for index in np.flatnonzero(ended):
-                    rows = leaves(self._read(final[index], ()))
-                    for (_, column), (_, row) in zip(leaves(views), rows, strict=True):
-                        column[index] = row
-            else:
-                views = _merged(ended, self._read(final, (self.count,)), self._views)
-        except (FormError, IndexError) as error:
-            raise FormError(
-                f"in the final observations, which need an entry for every env, {error}"
-            ) from None
-        self._require_valid(views)
-        return views
+    def _transitions(
+        self, actions: Any, obs: Any, rewards: Any, terminated: Any, truncated: Any, info: Any
+    ) -> Transitions:
+        self._info, shape, tally = info, (self.count,), self._tally
+        exact_rewards = as_array(rewards, shape, float, "reward")
+        with np.errstate(over="ignore"):
+            rewards = exact_rewards.astype(np.float32)
+        terminated = as_flags(terminated, shape, "terminated")
+        ended = terminated | as_flags(truncated, shape, "truncated")
+        before, self._views, self._as_returned = self._views, self._reader.read(obs), True
 
-    def _require_valid(self, views: dict[str, Any]) -> None:
-        for side, parts in self._sides.items():
-            for part in parts:
-                values = views[side][part.name] if part.path else views[side]
-                if part.dtype == "float32":
-                    self._require_finite(part.name, values, "observation")
-                elif part.categories:
-                    self._require_categories(part, values.reshape(self.count, -1))
+        self._valid = valid = None
+        if self._mode == "next_step" and self._ended is not None:  # those have only been reset
+            self._valid = valid = ~self._ended
+            ended &= valid
+            terminated &= valid
+            exact_rewards[self._ended] = rewards[self._ended] = 0
+        self._ended = ended if np.count_nonzero(ended) else None
+        next_views, lost, not_finite = self._views, NO_ENVS, 0
+        if self._ended is not None:
+            envs = np.flatnonzero(ended)
+            next_views, lost, not_finite = self._last_rows(envs, terminated[envs], before, rewards)
+            if not_finite:
+                exact_rewards[envs] = rewards[envs]
+            if len(lost):
+                valid = np.ones(self.count, bool)
+                valid[lost] = False
+        require_finite("reward", rewards, self.steps)
+        self._reader.require_valid(self._views, self.steps)
 
-    def _require_categories(self, part: Part, values: np.ndarray) -> None:
-        first, count = np.array(part.categories).T
-        for env, element in np.argwhere((values < first) | (values >= first + count))[:1]:
-            low, name = first[element], dotted("observation", part.name)
-            allowed = f"{low} to {low + count[element] - 1}"
-            error = FormError(
-                f"the {name} is {values[env, element]}, outside its space's {allowed}"
-            )
-            raise error.at(f"env {env}", self.steps)
-
-    def _require_finite(self, name: str, values: np.ndarray, group: str = "") -> None:
-        finite = np.isfinite(values)
-        if np.count_nonzero(finite) < finite.size:
-            position = tuple(np.argwhere(~finite)[0])
-            raise BadOutputError(
-                f"env {position[0]}, step {self.steps}: the {dotted(group, name)} is not finite as "
-                f"float32 ({values[position]}). The step was not stored; correct the env"
-            )
-
-
-def _describe_batched(env: Any, options: SpaceOptions) -> tuple[Spaces, tuple[str, ...]]:
-    for name in ("num_envs", "single_observation_space", "single_action_space"):
-        if not hasattr(env, name):
-            raise UnusableEnvError(
-                f"env.vectorization=native needs a batched env, and this one has no {name}. Add "
-                "that attribute, or use env.vectorization=sync"
-            )
-    spaces = describe(env.single_observation_space, env.single_action_space, options)
-    return spaces, instances.wrapper_names(env)
-
-
-def _describe_checked(vector: Any, _options: SpaceOptions) -> tuple[Spaces, tuple[str, ...]]:
-    first, *others = vector.get_attr("described")
-    for number, spaces in enumerate(others, 1):
-        if spaces != first:
-            raise UnusableEnvError(
-                f"env {number} has {spaces}, but env 0 has {first}. All need the same spaces"
-            )
-    return first, vector.get_attr("wrapper_names")[0]
-
-
-def _flat(part: Part) -> Part:
-    """As a `CheckedEnv` returns it."""
-    return replace(part, path=(part.name,) if part.path else ())
-
-
-def _merged(mask: np.ndarray, chosen: Any, others: Any) -> Any:
-    def merge(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.where(mask.reshape(-1, *[1] * (first.ndim - 1)), first, second)
-
-    return map_leaves(merge, chosen, others)
-
-
-def _info_column(info: Any, key: str, count: int) -> np.ndarray:
-    """An info only feeds the logs, so whatever makes no sense counts as missing."""
-    if isinstance(info, Mapping):
-        values, mask = info_entry(info, key)
-    elif isinstance(info, list | tuple | np.ndarray):  # one for each env, before Gymnasium 1.0
-        values, mask = [info_entry(entry, key)[0] for entry in info], True
-    else:
-        values = None
-    if values is not None:
-        with contextlib.suppress(TypeError, ValueError):
-            if isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.dtype(
-                object
-            ):
-                values = [info_number(value) for value in values]
-            numbers = to_numpy(values).astype(float)
-            numbers = (
-                numbers.reshape(count, -1).mean(1)
-                if numbers.ndim and numbers.shape != (count,)
-                else numbers
-            )
-            return np.where(np.broadcast_to(to_numpy(mask), count), numbers, np.nan)
-    return np.full(count, np.nan)
-
-
-def _autoreset_mode(vector_env: Any, configured: str | None) -> str:
-    declared = (getattr(vector_env, "metadata", None) or {}).get("autoreset_mode")
-    mode = AUTORESET_MODES.get(str(getattr(declared, "value", declared)).lower().replace("_", ""))
-    if mode and configured and mode != configured:
-        raise UnusableEnvError(
-            f"env.autoreset is {configured}, but the env declares {mode}; remove the setting"
+        tally.returns += exact_rewards
+        tally.lengths += 1 if self._valid is None else self._valid
+        if self._options.success_on_any_step:
+            tally.successes = np.fmax(tally.successes, self._success())
+        self._to_reset = self._ended if self._mode == "disabled" else None
+        dones = ended
+        if self._options.time_limit:
+            ended, dones = self._apply_time_limit(ended, self._options.time_limit)
+        endings = None
+        if self._ended is not None or self._to_reset is not None:
+            envs = np.flatnonzero(ended)
+            endings = Endings(envs, self.episodes_so_far(envs), lost, not_finite)
+            tally.begin(dones)
+        truncated = dones & ~terminated
+        return Transitions(
+            to_numpy(actions), next_views, rewards, terminated, truncated, valid, endings
         )
-    if chosen := mode or configured:
-        return chosen
-    raise UnusableEnvError(
-        "the env does not declare how it resets, and a wrong guess would corrupt the data. Set "
-        "env.autoreset to same_step (the ending step returns the reset observation, and the final "
-        "one in info), next_step (the step after it does) or disabled"
-    )
+
+    def _last_rows(
+        self, envs: np.ndarray, terminated: np.ndarray, before: Views, rewards: np.ndarray
+    ) -> tuple[Views, np.ndarray, int]:
+        """The next observations, when these envs have ended; and the last two fields of `Endings`.
+
+        Nothing is bootstrapped after a termination. So where its last observation is missing or is
+        not finite, the one before stands in for it.
+        """
+        if self._options.checked:
+            return self._views, NO_ENVS, 0
+        lost = NO_ENVS
+        if self._mode not in RESETS_AT_ONCE:
+            last = rows_of(self._views, envs)
+        elif self._mode == "same_step" and (final := infos.final_obs_in(self._info)) is not None:
+            last = self._reader.read_final(final, envs)
+        else:
+            last, lost = rows_of(before, envs), envs[~terminated]
+            self._allow_missing_final_obs(lost)
+
+        broken = terminated & (self._reader.not_finite(last) | ~np.isfinite(rewards[envs]))
+        if not_finite := int(np.count_nonzero(broken)):
+            last = with_rows(last, broken, rows_of(before, envs[broken]))
+            rewards[envs[broken]] = np.nan_to_num(rewards[envs[broken]], posinf=0, neginf=0)
+        if self._mode in RESETS_AT_ONCE:
+            self._reader.require_valid(last, self.steps, envs)
+            return with_rows(self._views, envs, last), lost, not_finite
+        if not_finite:
+            self._views, self._as_returned = with_rows(self._views, envs, last), False
+        return self._views, lost, not_finite
+
+    def _allow_missing_final_obs(self, timed_out: np.ndarray) -> None:
+        if self._options.needs_final_obs:
+            remedy = "Have the env report it, since replay.hindsight needs the goal achieved there"
+        elif len(timed_out) and self._mode == "same_step":
+            remedy = "Have the env report it, or set env.autoreset=no_final_obs to drop that step"
+        elif len(timed_out) == self.count and not self._tally.lengths.any():
+            remedy = "Have the env report it, or make its episodes longer than one step"
+        else:
+            return
+        raise UnusableEnvError(
+            "when an episode ends, info has neither final_obs nor final_observation, so its last "
+            f"observation is lost. {remedy}"
+        )
+
+    def _apply_time_limit(self, ended: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+        """The envs whose episodes have ended, and those with any that a reset of all will cut."""
+        timed_out = (self._tally.lengths >= limit) & ~ended
+        if not np.count_nonzero(timed_out):
+            return ended, ended
+        self._to_reset = timed_out if self._to_reset is None else self._to_reset | timed_out
+        ended = ended | timed_out
+        return ended, ended if self._partial_reset else np.ones(self.count, bool)
+
+    def _info_values(self, key: str) -> np.ndarray:
+        """The last step's number under this info key for each env, or NaN where there is none."""
+        values = infos.info_column(self._info, key, self.count)
+        if (
+            self._mode in RESETS_AT_ONCE
+            and self._ended is not None
+            and (final := info_entry(self._info, infos.FINAL_INFO)[0]) is not None
+        ):
+            values = np.where(self._ended, infos.info_column(final, key, self.count), values)
+        return values if self._valid is None else np.where(self._valid, values, np.nan)
+
+    def _success(self) -> np.ndarray:
+        first, second = map(self._info_values, infos.SUCCESS_KEYS)
+        return np.where(np.isnan(first), second, first)

@@ -26,7 +26,9 @@ class FormError(Exception):
         return UnusableEnvError(message) if step <= 1 else BadOutputError(message)
 
 
-def as_array(value: Any, shape: tuple[int, ...], dtype: Any, name: str) -> np.ndarray:
+def as_array(
+    value: Any, shape: tuple[int, ...], dtype: Any, name: str, rows: np.ndarray | None = None
+) -> np.ndarray:
     """A copy. Dimensions of size 1 do not matter and floats may round; nothing else changes."""
     array = _numbers(value, name)
     if array.shape != shape:
@@ -34,6 +36,8 @@ def as_array(value: Any, shape: tuple[int, ...], dtype: Any, name: str) -> np.nd
             rule = "its space says" if name.startswith("observation") else "it must have"
             raise FormError(f"the {name} has the shape {array.shape}, but {rule} {shape}")
         array = array.reshape(shape)
+    if rows is not None:
+        array = array[rows]
     if array.dtype == dtype:
         return array.copy()
     with np.errstate(over="ignore", invalid="ignore"):  # 1e300 becomes inf, which is named later
@@ -53,14 +57,16 @@ def as_flags(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
     return numbers != 0
 
 
-def read_part(obs: Any, part: Part, batch_shape: tuple[int, ...] = ()) -> np.ndarray:
+def read_part(
+    obs: Any, part: Part, batch_shape: tuple[int, ...] = (), rows: np.ndarray | None = None
+) -> np.ndarray:
     """Many envs stray outside their Box, and may."""
     name = f"observation.{part.name}" if part.path else "observation"
     try:
         value = leaf_at(obs, part.path)
     except (KeyError, IndexError, TypeError):
         raise FormError(f"the {name} is missing") from None
-    return as_array(value, (*batch_shape, *part.shape), part.dtype, name)
+    return as_array(value, (*batch_shape, *part.shape), part.dtype, name, rows)
 
 
 def info_entry(info: Any, key: str) -> tuple[Any, Any]:

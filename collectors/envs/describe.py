@@ -1,6 +1,6 @@
 """Reads Gymnasium spaces, and refuses those that cannot be trained on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from collectors.support.tree import Path, dotted
 MIN_IMAGE_SIDE = 8
 UNBOUNDED = 1e30  # some envs write the largest float32 for "no bound"
 STAND_IN_BOUND = 100.0
+PRIVILEGED_GROUPS = ("critic", "privileged_state")
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,13 @@ class SpaceOptions:
     action_high: float | list[float] | None = None
     actor_keys: list[str] | None = None
     critic_keys: list[str] | None = None
+    actor_group: str | None = None  # a library's top-level keys, which hold where no keys are set
+    critic_group: str | None = None
 
 
 def describe(observation_space: Any, action_space: Any, options: SpaceOptions) -> Spaces:
-    keys = [options.actor_keys, options.critic_keys]
     found = list(space_leaves(observation_space))
+    keys = _keys_of_sides(_groups(path for path, _ in found), options)
     actor, critic = (
         tuple(_part(*leaf) for leaf in _chosen(found, side_keys, setting))
         for side_keys, setting in zip(keys, ("env.actor_keys", "env.critic_keys"), strict=True)
@@ -54,6 +57,29 @@ def stand_in_warning(spaces: Spaces, options: SpaceOptions) -> str | None:
     return None
 
 
+def privileged_warning(spaces: Spaces, options: SpaceOptions) -> str | None:
+    groups = _groups(part.path for part in spaces.actor)
+    privileged = [group for group in groups if group in PRIVILEGED_GROUPS]
+    if not privileged or privileged == groups or options.actor_keys:
+        return None
+    others = [group for group in groups if group not in privileged]
+    return (
+        f"the actor sees the observation's {privileged[0]!r}, which by its name is for the critics "
+        f"alone. Set env.actor_keys={','.join(others)}, or list all keys there if that is meant"
+    )
+
+
+def unused_groups_warning(space: Any, spaces: Spaces, options: SpaceOptions) -> str | None:
+    used = _groups(part.path for part in spaces.actor + spaces.critic)
+    unused = [one for one in _groups(path for path, _ in space_leaves(space)) if one not in used]
+    if not unused or not options.actor_group or options.actor_keys or options.critic_keys:
+        return None
+    return (
+        f"neither the actor nor the critics see the observation's {', '.join(unused)}. To choose "
+        "what they see, set env.actor_keys and env.critic_keys"
+    )
+
+
 def space_leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     if isinstance(space, gym_spaces.Dict):
         for key in sorted(space.spaces, key=str):
@@ -63,6 +89,20 @@ def space_leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
             yield from space_leaves(part, (*path, index))
     else:
         yield path, space
+
+
+def _groups(paths: Iterable[Path]) -> list[str]:
+    return sorted({str(path[0]) for path in paths if path})
+
+
+def _keys_of_sides(groups: list[str], options: SpaceOptions) -> list[list[str] | None]:
+    actor, critic = options.actor_keys, options.critic_keys
+    if options.actor_group in groups:
+        actor = actor or [options.actor_group]
+    if options.critic_group in groups:
+        actor = actor or [group for group in groups if group != options.critic_group] or None
+        critic = critic or [options.critic_group]
+    return [actor, critic or (actor if options.actor_group in groups else None)]
 
 
 def _chosen(
@@ -120,7 +160,9 @@ def _action_bounds(space: Any, options: SpaceOptions) -> tuple[np.ndarray, np.nd
     for index in np.flatnonzero((abs(low) > UNBOUNDED) | (abs(high) > UNBOUNDED)):
         raise UnusableEnvError(
             f"action dimension {index} is unbounded ({low[index]:g} to {high[index]:g}), so "
-            "actions cannot be scaled to it. Set env.action_low and env.action_high"
+            "actions cannot be scaled to it. Set env.action_low and env.action_high. For a "
+            "robot's scaled joint targets, try env.action_low=-1 env.action_high=1, and then -3 "
+            "and 3 if its actions sit at those bounds"
         )
     for index in np.flatnonzero((low < own_low) | (high > own_high) | (low > high)):
         raise UnusableEnvError(

@@ -5,11 +5,13 @@ import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from collectors.envs.batched.wrapping import with_gymnasium_wrapper, without_single_wrappers
 from collectors.envs.checks import OLD_API
 from collectors.envs.lookup import enter_module, find_wrapper
 from collectors.errors import UnusableEnvError
@@ -50,8 +52,25 @@ class EnvFactory:
             env = gym.wrappers.TimeLimit(env, self.max_episode_steps)
         return self._wrapped(env, wrappers)
 
-    def batched(self, num_envs: int, index: int, seed: int) -> Any:
-        return self._wrapped(self._bare_batch(num_envs, self._prepare(index, seed)), self.wrappers)
+    def batched(
+        self, num_envs: int, index: int, seed: int, autoreset: str | None
+    ) -> tuple[Any, int | None]:
+        """The env, and a time limit that it may not keep itself."""
+        env, limit = self._bare_batch(num_envs, self._prepare(index, seed))
+        env, wrappers_limit = without_single_wrappers(env)
+        limit = limit or (None if self.max_episode_steps else wrappers_limit)
+        try:
+            for create, kwargs, is_bare in (find_wrapper(one, True) for one in self.wrappers):
+                if create is gym.wrappers.TimeLimit:
+                    limit = self._build(lambda max_episode_steps: max_episode_steps, **kwargs)
+                elif is_bare or _needs_vector_env(create, env):
+                    env = self._build(with_gymnasium_wrapper, env, create, autoreset, **kwargs)
+                else:
+                    env = self._build(create, env, **kwargs)
+        except BaseException:
+            getattr(env, "close", lambda: None)()
+            raise
+        return env, limit
 
     def _prepare(self, index: int, seed: int) -> dict[str, Any]:
         """Ready the process for a new env, and return its constructor's arguments."""
@@ -63,22 +82,32 @@ class EnvFactory:
         own = {self.index_kwarg: index, self.seed_kwarg: seed}
         return self.kwargs | {name: value for name, value in own.items() if name}
 
-    def _bare_batch(self, num_envs: int, kwargs: dict[str, Any]) -> Any:
+    def _bare_batch(self, num_envs: int, kwargs: dict[str, Any]) -> tuple[Any, int | None]:
         create: Any = self.source
-        if self.max_episode_steps:
-            kwargs["max_episode_steps"] = self.max_episode_steps
-        if isinstance(create, EnvSpec):
-            if create.vector_entry_point:
+        limit = self.max_episode_steps
+        if isinstance(spec := create, EnvSpec):
+            if spec.vector_entry_point and not spec.additional_wrappers:
+                kwargs |= {"max_episode_steps": limit} if limit else {}
                 mode = "vector_entry_point"
-                return self._build(gym.make_vec, create, num_envs, mode, **kwargs)
-            kwargs = create.kwargs | kwargs
-            create = create.entry_point
+                return self._build(gym.make_vec, spec, num_envs, mode, **kwargs), None
+            kwargs, limit = spec.kwargs | kwargs, limit or spec.max_episode_steps
+            create = spec.entry_point
             create = load_env_creator(create) if isinstance(create, str) else create
-        if "num_envs" in inspect.signature(create).parameters:
+            if spec.additional_wrappers:
+                create = partial(gym.make, spec, max_episode_steps=limit, disable_env_checker=True)
+        parameters = inspect.signature(create).parameters
+        is_loose = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+        if "max_episode_steps" in parameters and self.max_episode_steps:
+            kwargs["max_episode_steps"], limit = limit, None
+        if "num_envs" in parameters:
             kwargs.setdefault("num_envs", num_envs)
-        return self._build(create, **kwargs)
+        # A loose keyword may be passed on to a simulator, be swallowed, or be refused further in.
+        offers = {"num_envs": num_envs} if is_loose and num_envs > 1 else {}
+        if is_loose and self.max_episode_steps:
+            offers["max_episode_steps"] = self.max_episode_steps
+        return self._build(_with_offers, create, offers, kwargs), limit
 
-    def _build(self, create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _build(self, create: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         try:
             return create(*args, **kwargs)
         except (gym.error.DependencyNotInstalled, ImportError) as error:
@@ -98,12 +127,27 @@ class EnvFactory:
 
     def _wrapped(self, env: Any, wrappers: list[Any]) -> Any:
         try:
-            for wrapper, kwargs in map(find_wrapper, wrappers):
+            for wrapper, kwargs, _ in map(find_wrapper, wrappers):
                 env = self._build(wrapper, env, **kwargs)
         except BaseException:
             env.close()
             raise
         return env
+
+
+def _with_offers(create: Callable[..., Any], offers: dict[str, Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        return create(**offers | kwargs)
+    except TypeError as error:
+        taken = {name: value for name, value in offers.items() if repr(name) not in str(error)}
+        if taken == offers:
+            raise
+    return _with_offers(create, taken, kwargs)
+
+
+def _needs_vector_env(wrapper: Any, env: Any) -> bool:
+    is_vector_wrapper = isinstance(wrapper, type) and issubclass(wrapper, gym.vector.VectorWrapper)
+    return is_vector_wrapper and not isinstance(env, gym.vector.VectorEnv)
 
 
 def _explain_mujoco_version(error: AssertionError) -> None:

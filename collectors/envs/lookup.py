@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
@@ -65,13 +65,23 @@ def find_env(env_id: str) -> EnvSpec | Callable[..., Any]:
     return gym.registry[name]
 
 
-def find_wrapper(entry: str | Mapping[str, Any]) -> tuple[Callable[..., Any], Mapping[str, Any]]:
+class Wrapper(NamedTuple):
+    create: Callable[..., Any]
+    kwargs: Mapping[str, Any]
+    is_bare: bool  # named without a module, and so one of Gymnasium's
+
+
+def find_wrapper(entry: str | Mapping[str, Any], batched: bool = False) -> Wrapper:
     """Read `Name`, `module:Name` or `{module:Name: {argument: value}}`."""
     ((name, kwargs),) = entry.items() if isinstance(entry, Mapping) else [(entry, None)]
     module, _, attribute = name.replace(":", ".").rpartition(".")
-    source = import_user_module(module or "gymnasium.wrappers", "env.wrappers")
+    default = "gymnasium.wrappers" + ".vector" * (batched and attribute != "TimeLimit")
+    source = import_user_module(module or default, "env.wrappers")
     if not callable(wrapper := getattr(source, attribute, None)):
         close = difflib.get_close_matches(attribute, dir(source), 1)
         hint = f"did you mean {close[0]}?" if close else "write module:Class"
         raise UnusableEnvError(f"env.wrappers: {source.__name__} has no {attribute!r}; {hint}")
-    return wrapper, kwargs or {}
+    kwargs = kwargs or {}
+    if not module:  # Gymnasium's insist on tuples, which a config cannot hold
+        kwargs = {key: tuple(x) if isinstance(x, list) else x for key, x in kwargs.items()}
+    return Wrapper(wrapper, kwargs, not module)

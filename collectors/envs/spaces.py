@@ -51,22 +51,30 @@ class Spaces:
         return spec((), np.int64) if self.discrete else spec(self.action_dim)
 
     @cached_property
-    def _bounds(self) -> tuple[np.ndarray, ...]:
+    def action_bounds(self) -> tuple[np.ndarray, ...]:
+        """The lowest and the highest, their middle, and half their distance."""
         low, high = np.array(self.low), np.array(self.high)
         return low, high, (high + low) / 2, (high - low) / 2
 
+    @cached_property
+    def _is_unscaled(self) -> bool:
+        return set(self.low) == {-1} and set(self.high) == {1}
+
     def to_env_units(self, actions: np.ndarray) -> np.ndarray:
         """A batch of stored actions as the env takes them, and never outside its space."""
-        low, high, middle, reach = self._bounds
+        low, high, middle, reach = self.action_bounds
         if self.discrete:
             return (actions + int(low[0])).astype(self.action_dtype)
-        scaled = np.minimum(np.maximum(middle + reach * actions, low), high)
+        if self._is_unscaled:
+            scaled = np.minimum(np.maximum(actions, -1), 1)
+        else:
+            scaled = np.minimum(np.maximum(middle + reach * actions, low), high)
         if not self.action_dtype.startswith("float"):
             scaled = scaled.round()
         return scaled.astype(self.action_dtype).reshape(len(actions), *self.action_shape)
 
     def from_env_units(self, actions: np.ndarray) -> np.ndarray:
-        low, _, middle, reach = self._bounds
+        low, _, middle, reach = self.action_bounds
         if self.discrete:
             return actions.astype(np.int64) - int(low[0])
         offsets = actions.reshape(len(actions), -1) - middle

@@ -35,7 +35,7 @@ BOOT = (
 )
 
 
-_closing = threading.Event()
+_closing, _running_child = threading.Event(), threading.Event()
 
 
 class Terminated(BaseException):
@@ -131,6 +131,11 @@ def end_children(children: Sequence[Child], patience: float, closing: float = 5.
             child.connection.close()
 
 
+def is_child() -> bool:
+    """Whether this process is one of ours, and not the user's own."""
+    return _running_child.is_set()
+
+
 def protect_closing() -> None:
     """From here on, SIGTERM no longer interrupts this child."""
     _closing.set()  # an `EnvScope` may put the handler back
@@ -139,6 +144,7 @@ def protect_closing() -> None:
 
 def run_child() -> None:
     parent, descriptor = int(sys.argv.pop()), int(sys.argv.pop())
+    _running_child.set()
     os.set_inheritable(descriptor, False)
     connection = Connection(descriptor)
     threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()

@@ -8,15 +8,18 @@ from typing import Any
 
 from gymnasium.vector import AutoresetMode
 
-from collectors.envs.adapter import SUCCESS_KEYS, Envs
+from collectors.envs.adapter import Envs, StepOptions
 from collectors.envs.describe import SpaceOptions
 from collectors.envs.factory import EnvFactory
+from collectors.envs.infos import SUCCESS_KEYS
 from collectors.envs.lookup import find_env
+from collectors.envs.simulators.libraries import LIBRARIES, build_task
 from collectors.envs.single import CheckedEnv, SerialEnvs
 from collectors.shmem.vector_env import ShmemVectorEnv
 from collectors.support.isolation import EnvScope
 from offpolicy.collection.seeds import BUILD_SEED, seed_for
 from offpolicy.config.schema import Config
+from offpolicy.config.simulators import finishes_episodes
 from offpolicy.errors import ConfigError
 
 NO_ENV = (
@@ -39,6 +42,7 @@ class EnvSetup:
     vectorization: str
     seed: int
     first_index: int = 0
+    tries_seeds: bool = False
 
     @staticmethod
     def of(config: Config, make_env: Callable[..., Any] | None = None) -> "EnvSetup":
@@ -47,27 +51,45 @@ class EnvSetup:
             raise ConfigError("make_env must be a function that builds the env, such as a lambda")
         if make_env is None and env.id is None:
             raise ConfigError(NO_ENV)
+        source: Any = make_env
+        module, seed_kwarg = "", env.seed_kwarg
+        if env.library in LIBRARIES:
+            if make_env is not None:
+                raise ConfigError("make_env and env.library each build the env; keep one")
+            source, seed_kwarg = partial(build_task, env.library, str(env.id)), "seed"
+        elif make_env is None:
+            source, module = find_env(str(env.id)), str(env.id).rpartition(":")[0]
         factory = EnvFactory(
-            source=make_env or find_env(str(env.id)),
-            module="" if make_env else str(env.id).rpartition(":")[0],
+            source=source,
+            module=module,
             kwargs=env.kwargs,
             wrappers=env.wrappers,
             max_episode_steps=env.max_episode_steps,
             index_kwarg=env.index_kwarg,
-            seed_kwarg=env.seed_kwarg,
+            seed_kwarg=seed_kwarg,
         )
         return EnvSetup(config, factory, env.num_envs, env.vectorization, config.seed)
 
     @property
     def options(self) -> SpaceOptions:
         env = self.config.env
-        return SpaceOptions(env.action_low, env.action_high, env.actor_keys, env.critic_keys)
+        options = SpaceOptions(env.action_low, env.action_high, env.actor_keys, env.critic_keys)
+        if not (library := LIBRARIES.get(env.library)):
+            return options
+        return replace(options, actor_group=library.actor_group, critic_group=library.critic_group)
 
     def reseeded(self, *numbers: int) -> "EnvSetup":
         return replace(self, seed=seed_for(self.seed, BUILD_SEED, *numbers))
 
     def for_collector(self, number: int) -> "EnvSetup":
-        return replace(self.reseeded(number), first_index=number * self._instances)
+        # Trying takes a few resets, which a real robot is spared.
+        is_robot = finishes_episodes(self.config, self.num_envs)
+        in_doubt = self.vectorization == "native" and not (self.factory.seed_kwarg or is_robot)
+        return replace(
+            self.reseeded(number),
+            first_index=number * self._instances,
+            tries_seeds=in_doubt and number == 0,
+        )
 
     def for_evaluation(self) -> "EnvSetup":
         config = self.config
@@ -99,14 +121,17 @@ class EnvSetup:
         """`own_process` says that nothing else in this process needs protecting from the envs."""
         config, checked = self.config, self.vectorization != "native"
         with (scope := EnvScope(own_process)):
-            return Envs(
-                self._vector_env(),
-                self.options,
-                config.env.autoreset,
+            env, time_limit = (self._vector_of_singles(), None) if checked else self._batch()
+            options = StepOptions(
+                autoreset=config.env.autoreset,
                 checked=checked,
+                time_limit=time_limit,
                 success_on_any_step=config.log.success == "any",
-                scope=scope,
+                needs_final_obs=config.replay.hindsight > 0,
+                info_keys=config.log.info_keys,
+                tries_seeds=self.tries_seeds,
             )
+            return Envs(env, self.options, options, scope)
 
     def build_single(self, number: int) -> CheckedEnv:
         env = self.factory.single(self.first_index + number, self.seed + number)
@@ -124,9 +149,11 @@ class EnvSetup:
         vectorization = "native" if self.vectorization == "native" else "sync"
         return replace(self, num_envs=1, vectorization=vectorization, first_index=index)
 
-    def _vector_env(self) -> Any:
-        if self.vectorization == "native":
-            return self.factory.batched(self.num_envs, self.first_index, self.seed)
+    def _batch(self) -> tuple[Any, int | None]:
+        autoreset = self.config.env.autoreset
+        return self.factory.batched(self.num_envs, self.first_index, self.seed, autoreset)
+
+    def _vector_of_singles(self) -> Any:
         makers = [partial(self.build_single, number) for number in range(self.num_envs)]
         if self.vectorization == "sync":
             return SerialEnvs(makers)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from collectors.envs.adapter import Envs, Episode
+from collectors.envs.adapter import Envs
+from collectors.envs.episodes import Episode
 from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.failures import attribute_errors_to
 from offpolicy.collection.interface import CollectorSetup, EnvInfo, Evaluate, ReportHandler, Start

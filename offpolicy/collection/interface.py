@@ -7,7 +7,8 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from collectors.collector import ActingPolicy, CollectorOptions, Report
-from collectors.envs.adapter import Envs, Episode
+from collectors.envs.adapter import Envs
+from collectors.envs.episodes import Episode
 from collectors.envs.spaces import Spaces
 from collectors.evaluation import EvaluationPlan
 from offpolicy.collection.failures import CollectorFailure
@@ -52,10 +53,15 @@ class EnvInfo(NamedTuple):
     spaces: Spaces
     num_envs: int
     wrapper_names: tuple[str, ...]
+    device: str  # of their tensors
+    time_limit: int | None
+    warnings: list[str]
 
     @staticmethod
     def of(envs: Envs) -> "EnvInfo":
-        return EnvInfo(envs.spaces, envs.count, envs.wrapper_names)
+        return EnvInfo(
+            envs.spaces, envs.count, envs.wrapper_names, envs.device, envs.time_limit, envs.warnings
+        )
 
 
 class CollectorReport(NamedTuple):
@@ -95,7 +101,7 @@ class Collection(Protocol):
         """The pacer allows more steps."""
 
     def submit_evaluation(self, request: Evaluate) -> None:
-        """Play on the first collector's own env, once it is between episodes."""
+        """Play on the first collector's envs. A single one first finishes its episode."""
 
     def poll_evaluation(self) -> list[Episode] | None:
         """The episodes, or None after a short time."""

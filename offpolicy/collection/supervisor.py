@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from collectors.envs.adapter import Envs, Episode
+from collectors.envs.adapter import Envs
+from collectors.envs.episodes import Episode
 from collectors.errors import UnusableEnvError
 from collectors.support.signals import SIGNAL_SECONDS
 from offpolicy.collection.env_setup import EnvSetup
@@ -72,6 +73,7 @@ class Supervisor:
         self._config = config = env_setup.config
         self._collectors: dict[int, CollectorHealth] = {}
         self._setup: CollectorSetup | None = None
+        self._request: Evaluate | None = None  # kept until it is answered, for a replacement
         self._evaluation: list[Episode] | None = None
         self._restarts = 0
         self._looked = time.monotonic()
@@ -113,8 +115,8 @@ class Supervisor:
                 self._transport.send(number, Wake())
 
     def submit_evaluation(self, request: Evaluate) -> None:
-        self._evaluation = None
-        if 0 in self._collectors:  # otherwise the run is stopping
+        self._request, self._evaluation = request, None
+        if 0 in self._collectors and self._collectors[0].info:
             self._transport.send(0, request)
 
     def poll_evaluation(self) -> list[Episode] | None:
@@ -143,6 +145,8 @@ class Supervisor:
         # Each restart changes the seeds, so no episode repeats.
         seed = seed_for(self._config.seed, COLLECTOR_SEED, number, self._first_step, self._restarts)
         self._transport.send(number, Start(setup, number, seed))
+        if number == 0 and self._request is not None:
+            self._transport.send(0, self._request)
 
     def _listen(self, seconds: float) -> None:
         messages = self._transport.receive(seconds)
@@ -160,7 +164,7 @@ class Supervisor:
             case CollectorReport():
                 self._on_report(number, message)
             case EvaluationResult(episodes):
-                self._evaluation = episodes
+                self._request, self._evaluation = None, episodes
             case CollectorFailure():
                 self._replace(number, message, hung=False)
             case EnvInfo():

@@ -8,8 +8,11 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from typing import Any
 
+import numpy as np
+
 from collectors.collector import Claim, Collector, Report
-from collectors.envs.adapter import Envs, Episode
+from collectors.envs.adapter import Envs
+from collectors.envs.episodes import Episode
 from collectors.evaluation import EvaluationRun
 from collectors.support.process import Terminated, protect_closing
 from offpolicy.collection.env_setup import EnvSetup
@@ -62,6 +65,10 @@ class RunTies:
                 return False
             time.sleep(FENCE_SECONDS)  # without the lock, which the checkpoint needs
 
+    def end_episodes(self, env_ids: np.ndarray) -> None:
+        self.beat(idle=True)
+        self._buffer.end_episodes(env_ids)
+
 
 class CollectorWorker:
     def __init__(self, envs: Envs, start: Start) -> None:
@@ -94,7 +101,8 @@ class CollectorWorker:
         return CollectorReport(report, self._tracer.take())
 
     def begin_evaluation(self, request: Evaluate) -> None:
-        """On the collector's own env, which must be between episodes."""
+        """On the collector's own envs."""
+        self._collector.cut_episodes()
         self._policy.load(request.weights)
         self._evaluation = EvaluationRun(self._envs, self._policy, request.plan)
 

@@ -1,10 +1,13 @@
 """What is wrong with settings taken together."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
+from collectors.envs.simulators.libraries import LIBRARIES
 from offpolicy.config.algorithms import BUILT_IN, users_learner
 from offpolicy.config.schema import Config
+from offpolicy.config.simulators import library_problems
 from offpolicy.config.spelling import did_you_mean
 from offpolicy.errors import ConfigError
 
@@ -12,8 +15,10 @@ from offpolicy.errors import ConfigError
 def problems(config: Config) -> Iterator[tuple[str, str]]:
     """Each problem, with the key whose origin should stand before it."""
     env, replay, train = config.env, config.replay, config.train
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]{1,3})?", config.device):
-        yield "device", f"device is {config.device!r}, but must be auto, cpu, cuda, cuda:N or mps"
+    for key, device in (("device", config.device), ("collectors.device", config.collectors.device)):
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]{1,3})?", device):
+            yield key, f"{key} is {device!r}, but must be auto, cpu, cuda, cuda:N or mps"
+    yield from library_problems(config)
     yield from _algorithm_problems(config)
     yield from _backend_problems(config)
     if config.eval.video and not config.eval.episodes:
@@ -133,10 +138,15 @@ def env_problems(config: Config) -> Iterator[tuple[str, str]]:
     from collectors.envs.lookup import find_env, find_wrapper
     from collectors.errors import UnusableEnvError
 
-    lookups = [("env.wrappers", find_wrapper, wrapper) for wrapper in config.env.wrappers]
-    for key, find, entry in [("env.id", find_env, config.env.id), *lookups]:
+    env, lookups = config.env, list[tuple[str, Callable[[], object]]]()
+    if env.library in LIBRARIES:  # its tasks are known only in the process that launches it
+        lookups.append(("env.library", LIBRARIES[env.library].require_installed))
+    elif env.id is not None:
+        lookups.append(("env.id", partial(find_env, env.id)))
+    batched = env.vectorization == "native"
+    lookups += [("env.wrappers", partial(find_wrapper, one, batched)) for one in env.wrappers]
+    for key, find in lookups:
         try:
-            if entry is not None:
-                find(entry)
+            find()
         except UnusableEnvError as error:
             yield key, str(error)

@@ -92,7 +92,12 @@ def _merge(read: Sources) -> tuple[Config, dict[str, str], set[str]]:
         apply(Assignment(key, value, origins.get(key, "")))
     take_defaults()  # the name itself may have been interpolated
 
-    config.device = config.device.lower()
+    config.device, config.collectors.device = (
+        config.device.lower(),
+        config.collectors.device.lower(),
+    )
+    if config.env.library != "gymnasium":  # whatever a preset says
+        config.env.vectorization = "native"
     if config.algo.name.lower() in BUILT_IN:
         config.algo.name = config.algo.name.lower()
     if config.algo.policy_delay == "auto":

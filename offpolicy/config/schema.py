@@ -62,6 +62,9 @@ _LearnerKeys: Any = make_dataclass("_LearnerKeys", map(_as_key, _LEARNER_FIELDS)
 @dataclass
 class EnvConfig:
     id: str | None = setting(None, "the env", FIXED)
+    library: Literal["gymnasium", "envpool", "maniskill", "isaaclab", "mjlab", "playground"] = (
+        setting("gymnasium", "whose task the id names", FIXED)
+    )
     kwargs: dict[str, Any] = setting({}, "the env's arguments", REWARDS)
     wrappers: list[Any] = setting([], "the env's wrappers", REWARDS)
     index_kwarg: str | None = setting(None, "the argument that gets an env's index", INCIDENTAL)
@@ -71,7 +74,7 @@ class EnvConfig:
         "sync", "how envs are batched", INCIDENTAL
     )
     workers: int | None = setting(None, "the processes for shmem envs", at_least(1), INCIDENTAL)
-    autoreset: Literal["next_step", "same_step", "disabled"] | None = setting(
+    autoreset: Literal["next_step", "same_step", "no_final_obs", "disabled"] | None = setting(
         None, "how a batched env resets"
     )
     single_instance: bool = setting(False, "whether only one env may exist")
@@ -114,6 +117,7 @@ class ReplayConfig:
 class CollectorsConfig:
     count: int = setting(1, "the number of collectors", at_least(0))
     backend: Literal["process", "ray"] = setting("process", "where collectors run", INCIDENTAL)
+    device: str = setting("auto", "where collectors run the policy", INCIDENTAL)
     address: str | None = setting(None, "the Ray cluster", INCIDENTAL)
     cpus: float = setting(1.0, "the CPUs of a Ray actor", at_least(0), INCIDENTAL)
     max_lead: int | Auto | None = setting("auto", "how far collectors run ahead", at_least(0))

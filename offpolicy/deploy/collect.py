@@ -32,6 +32,9 @@ class _Recording:
         self._buffer.add(**map_leaves(lambda column: column[:missing], rows))
         return True
 
+    def end_episodes(self, env_ids: np.ndarray) -> None:
+        self._buffer.end_episodes(env_ids)
+
     def release(self, unstored: int) -> None:
         """Nobody else claims steps."""
 

@@ -20,6 +20,7 @@ from offpolicy.collection.processes import CLOSE_SECONDS, STOP_SECONDS, Collecto
 from offpolicy.collection.supervisor import MAX_COUNTED_GAP, MIN_STARTUP_SECONDS, WAIT_SECONDS
 from offpolicy.collection.worker import serving
 from offpolicy.config.schema import Config
+from offpolicy.config.simulators import evaluation_borrows
 from offpolicy.console import warn
 from offpolicy.evaluation.evaluator import SLICE_SECONDS, Evaluation, Film, PolicySnapshot
 
@@ -27,7 +28,7 @@ NICENESS = 5  # where cores are short, the learner and the collectors come first
 
 
 def evaluates_in_background(config: Config) -> bool:
-    if not config.eval.episodes or config.env.single_instance:
+    if not config.eval.episodes or evaluation_borrows(config):
         return False
     if config.eval.background != "auto":
         return bool(config.eval.background)

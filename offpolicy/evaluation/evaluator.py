@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from collectors.collector import ActingPolicy
-from collectors.envs.adapter import CutEpisode, Envs, Episode
+from collectors.envs.adapter import Envs
+from collectors.envs.episodes import CutEpisode, Episode
 from collectors.envs.spaces import Spaces
 from collectors.evaluation import EvaluationPlan, EvaluationRun
 from offpolicy.collection.failures import attribute_errors_to

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from statistics import fmean, pstdev
 from typing import Any
 
-from collectors.collector import Report
-from collectors.envs.adapter import Episode
+from collectors.collector import EPISODE_WINDOW, Report
+from collectors.envs.episodes import Episode, as_episodes
+from offpolicy.console import warn
 
-EPISODE_WINDOW = 100  # as in Stable-Baselines3
+NOT_FINITE = "rollout/not_finite_endings"
 
 
 class MetricsTracker:
@@ -18,11 +19,19 @@ class MetricsTracker:
         self.collectors_waited = 0.0
         self._recent: deque[Episode] = deque(maxlen=EPISODE_WINDOW)
         self._since_record = Report()
+        self._not_finite = 0
 
     def note_report(self, report: Report) -> None:
-        self.episodes += len(report.episodes)
+        self.episodes += report.episodes
         self.collectors_waited += report.waited
-        self._recent.extend(report.episodes)
+        if report.episodes:
+            self._recent.extend(as_episodes(report.latest))
+        if report.not_finite and not self._not_finite:
+            warn(
+                "an env terminated with values that are not finite. Its last finite observation is "
+                f"stored instead, and such a reward as 0. {NOT_FINITE} counts these episodes"
+            )
+        self._not_finite += report.not_finite
         for tag, (total, count) in report.means.items():
             self._since_record.add_to_mean(tag, total, count)
 
@@ -33,6 +42,8 @@ class MetricsTracker:
         """The means since the last call, and those over the latest episodes."""
         means, self._since_record = self._since_record.means, Report()
         values = {tag: total / count for tag, (total, count) in means.items()}
+        if self._not_finite:
+            values[NOT_FINITE] = self._not_finite
         tags = ("rollout/ep_rew_mean", "rollout/ep_len_mean", "rollout/success_rate")
         return values | dict(zip(tags, _means(self._recent), strict=False))
 

@@ -1,6 +1,7 @@
 """Builds a run from its parts, once the envs have told their spaces."""
 
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,7 +22,9 @@ from offpolicy.collection.pacer import Pacer, chunk_length
 from offpolicy.collection.seeds import EVALUATION_SEED, seed_for
 from offpolicy.config.identity import learning_settings
 from offpolicy.config.schema import Config, learner_settings
+from offpolicy.config.simulators import evaluation_borrows, finishes_episodes
 from offpolicy.console import warn
+from offpolicy.errors import ConfigError, EnvCrashError
 from offpolicy.evaluation.background import BackgroundEvaluator
 from offpolicy.evaluation.clips import Clips
 from offpolicy.evaluation.evaluator import (
@@ -41,9 +44,9 @@ from offpolicy.storage.checkpoints import Checkpoints
 from offpolicy.storage.run_folder import TRACE
 from offpolicy.tracing import Tracer
 from offpolicy.training.batch_source import BatchSource
-from offpolicy.training.device import runner_plan, tuned_process, use_bf16
+from offpolicy.training.device import collectors_device, runner_plan, tuned_process, use_bf16
 from offpolicy.training.loop import Run
-from offpolicy.training.milestones import Milestones
+from offpolicy.training.milestones import Milestones, intervals_for
 from offpolicy.training.preflight import check_config_fits, check_disk, env_warnings
 from offpolicy.training.records import OnMetrics, Recorder
 from offpolicy.training.restore import restore
@@ -72,13 +75,15 @@ class RunBuilder:
     def build(self, info: EnvInfo, device: torch.device, on_metrics: OnMetrics | None) -> Run:
         config, spaces, stop, stack = self.config, info.spaces, self.stop, self.stack
         size = check_config_fits(config, info)
-        for message in env_warnings(info, self.env_setup.options):
+        for message in env_warnings(config, info, self.env_setup.options):
             warn(message)
+        acting_device = collectors_device(config, info.device)
         stack.enter_context(tuned_process(device))
         flops = size.flops_per_row * config.algo.batch_size
         threads = ThreadBudget(config, flops if device.type == "cpu" else 0)
         settings = learner_settings(config, use_bf16(config, device, flops))
-        evaluation_envs = self._evaluation_envs(spaces)
+        with _naming_second_instance(config):
+            evaluation_envs = self._evaluation_envs(spaces)
         learner = make_learner(config.algo.name, spaces, settings, device)
         goals = self._goal_functions(evaluation_envs)
         replay, stored_run = restore(self.run_dir, config, learner, spaces, self.env_setup.options)
@@ -116,7 +121,7 @@ class RunBuilder:
             evaluator,
             checkpoints,
             self.collection,
-            info.num_envs,
+            intervals_for(config, info),
         )
         run = Run(
             config,
@@ -134,7 +139,13 @@ class RunBuilder:
 
         updater.publish(pacer.steps_covered(learner.updates))
         updater.flush()
-        policy, options = acting_copy(learner.policy()), self._options(info, ring.layout.row_bytes)
+        policy = acting_copy(learner.policy(), acting_device)
+        options = CollectorOptions(
+            rollout_len=chunk_length(config, info.num_envs, ring.layout.row_bytes),
+            noise_hold=config.algo.noise_hold,
+            whole_episodes=finishes_episodes(config, info.num_envs),
+            on_device=acting_device != "cpu",
+        )
         setup = CollectorSetup(
             replay.buffer, fence, pacer, board, policy, options, config.log.trace
         )
@@ -151,7 +162,7 @@ class RunBuilder:
             if info := self.background.describe():
                 check_env_fits(info.spaces, spaces)
             return None
-        if self.config.env.single_instance or not self.config.eval.episodes:
+        if evaluation_borrows(self.config) or not self.config.eval.episodes:
             return None
         with attribute_errors_to("evaluation"):
             envs = self.env_setup.for_evaluation().build()
@@ -206,14 +217,6 @@ class RunBuilder:
         recorder.begin(logs, trackers, progress)
         return progress
 
-    def _options(self, info: EnvInfo, row_bytes: int) -> CollectorOptions:
-        return CollectorOptions(
-            rollout_len=chunk_length(self.config, info.num_envs, row_bytes),
-            noise_hold=self.config.algo.noise_hold,
-            info_keys=self.config.log.info_keys,
-            whole_episodes=self.config.env.single_instance,
-        )
-
     def _tracer(self, run: Run) -> Tracer:
         tracer = Tracer("learner")
         if self.config.log.trace:
@@ -230,3 +233,18 @@ class RunBuilder:
             tracer.extend(lane, message.slices)
 
         self.collection.start(setup, on_report)
+
+
+@contextmanager
+def _naming_second_instance(config: Config) -> Iterator[None]:
+    """The collectors' batches are built, so one that is just like them should not fail."""
+    try:
+        yield
+    except EnvCrashError as error:
+        if config.env.vectorization != "native" or config.eval.env_kwargs:
+            raise
+        raise ConfigError(
+            "the collector's env was built, but a second one for evaluation failed "
+            f"({str(error).splitlines()[-1]}). If the simulator allows only one, set "
+            "env.single_instance=true, and evaluation will borrow the collector's"
+        ) from error

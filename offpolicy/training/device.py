@@ -19,7 +19,7 @@ COMPILE_SECONDS = 30.0
 BF16_WORTHWHILE_FLOPS = 5e7  # below this, converting costs more than the products save
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str, key: str = "device") -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
@@ -27,13 +27,21 @@ def choose_device(name: str) -> torch.device:
         if (device.index or 0) >= (count := torch.cuda.device_count()):
             found = f"only {count} GPUs" if count else "no GPU"
             raise ConfigError(
-                f"device is {name}, but torch {torch.__version__} finds {found}. Use device=cpu, "
+                f"{key} is {name}, but torch {torch.__version__} finds {found}. Use {key}=cpu, "
                 "or install a CUDA build of torch and check the driver"
             )
         return torch.device("cuda", device.index or 0)
     if device.type == "mps" and not torch.backends.mps.is_available():
-        raise ConfigError("device is mps, but torch finds no Apple GPU. Use device=cpu")
+        raise ConfigError(f"{key} is mps, but torch finds no Apple GPU. Use {key}=cpu")
     return device
+
+
+def collectors_device(config: Config, simulators: str) -> str:
+    if (name := config.collectors.device) == "auto":
+        return simulators if simulators.startswith("cuda") and torch.cuda.is_available() else "cpu"
+    if config.collectors.backend != "ray":  # whose nodes have devices of their own
+        choose_device(name, "collectors.device")
+    return name
 
 
 def has_bf16(device: torch.device) -> bool:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from offpolicy.collection.interface import Collection
+from offpolicy.collection.interface import Collection, EnvInfo
 from offpolicy.config.schema import Config
-from offpolicy.console import warn
+from offpolicy.config.simulators import evaluation_borrows, finishes_episodes
+from offpolicy.console import say, warn
 from offpolicy.evaluation.evaluator import Evaluation, Evaluator, PolicySnapshot, cut_warning
 from offpolicy.monitoring.metrics import evaluation_values
 from offpolicy.storage.checkpoints import Checkpoints
@@ -12,6 +13,32 @@ from offpolicy.training.records import Recorder
 from offpolicy.training.state import RunState
 from offpolicy.training.stop import StopRequest
 from offpolicy.training.updater import Updater
+
+
+def intervals_for(config: Config, info: EnvInfo) -> dict[str, int]:
+    """In env steps, with 0 for never. Nothing can happen twice within one vector step."""
+    intervals = {"log": config.log.every, "checkpoint": config.checkpoint.every}
+    intervals["eval"] = _evaluation_interval(config, info) if config.eval.episodes else 0
+    return {name: every and max(every, info.num_envs) for name, every in intervals.items()}
+
+
+def _evaluation_interval(config: Config, info: EnvInfo) -> int:
+    """Borrowing a batch cuts its episodes, and training must still see how they end."""
+    every, envs = config.eval.every, info.num_envs * max(config.collectors.count, 1)
+    if not (0 < every < config.train.total_steps and evaluation_borrows(config)):
+        return every
+    if finishes_episodes(config, info.num_envs):
+        return every
+    cause = (
+        "evaluation borrows the collector's envs and cuts their episodes, which with "
+        f"eval.every={every} is after {max(every // envs, 1):,} steps of each"
+    )
+    if info.time_limit is None:
+        warn(f"{cause}. If episodes last longer, raise it")
+    elif every < info.time_limit * envs:
+        every = 2 * info.time_limit * envs
+        say(f"{cause}. They last up to {info.time_limit:,}, so it comes every {every:,} steps")
+    return every
 
 
 @dataclass
@@ -24,14 +51,14 @@ class Milestones:
     evaluator: Evaluator
     checkpoints: Checkpoints
     collection: Collection
-    min_interval: int  # the steps of one vector step, within which nothing can happen twice
+    intervals: dict[str, int]
     _warned_of_cut: bool = field(default=False, init=False)
     _checkpoint_due: bool = field(default=False, init=False)
 
     @property
     def next_step(self) -> int | None:
         """None if only the end is left."""
-        intervals = filter(None, self._intervals().values())
+        intervals = filter(None, self.intervals.values())
         step = min((self.recorder.step // every + 1) * every for every in intervals)
         return step if step < self.config.train.total_steps else None
 
@@ -53,7 +80,7 @@ class Milestones:
 
     def reach(self) -> None:
         step = self.next_step or 0
-        due = {name for name, every in self._intervals().items() if every and step % every == 0}
+        due = {name for name, every in self.intervals.items() if every and step % every == 0}
         if "eval" not in due:
             self.record(step, None)
         elif not self._evaluate_and_record(step):
@@ -126,9 +153,3 @@ class Milestones:
         if goal is not None and scores["eval/mean_reward"] >= goal:
             self.stop.ask("stop_return")
         return scores
-
-    def _intervals(self) -> dict[str, int]:
-        config = self.config
-        intervals = {"log": config.log.every, "checkpoint": config.checkpoint.every}
-        intervals["eval"] = config.eval.every if config.eval.episodes else 0
-        return {name: every and max(every, self.min_interval) for name, every in intervals.items()}

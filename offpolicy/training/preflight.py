@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from collectors.envs.describe import SpaceOptions, stand_in_warning
+from collectors.envs.describe import SpaceOptions, privileged_warning, stand_in_warning
 from collectors.support.machine import available_memory, format_bytes
 from learners.networks.size import Size
 from offpolicy.algorithms import learner_size
@@ -35,8 +35,6 @@ def check_config_fits(config: Config, info: EnvInfo) -> Size:
         raise ConfigError("algo.atoms needs continuous actions, and these are Discrete; use null")
     if info.num_envs > config.replay.capacity:
         raise ConfigError(f"replay.capacity is below the env's num_envs ({info.num_envs})")
-    if info.num_envs > 1 and config.env.single_instance:
-        raise ConfigError(f"env.single_instance needs one env, not a batch of {info.num_envs}")
     if config.replay.hindsight:
         try:
             goal_fields(layout)
@@ -47,9 +45,16 @@ def check_config_fits(config: Config, info: EnvInfo) -> Size:
     return size
 
 
-def env_warnings(info: EnvInfo, options: SpaceOptions) -> Iterator[str]:
-    if message := stand_in_warning(info.spaces, options):
-        yield message
+def env_warnings(config: Config, info: EnvInfo, options: SpaceOptions) -> Iterator[str]:
+    yield from info.warnings
+    for check in (stand_in_warning, privileged_warning):
+        if message := check(info.spaces, options):
+            yield message
+    if config.env.num_envs not in (1, info.num_envs) and "num_envs" not in config.env.kwargs:
+        yield (
+            f"env.num_envs asks for {config.env.num_envs} envs, but the env built {info.num_envs}. "
+            "Have its constructor take num_envs, or set the count in env.kwargs"
+        )
     for wrapper, key in STATEFUL_WRAPPERS.items():
         if wrapper in info.wrapper_names:
             yield (

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from collectors.envs import trials
-from collectors.envs.adapter import Envs, Episode
+from collectors.envs.adapter import Envs
+from collectors.envs.episodes import Episode, as_episodes
 from collectors.envs.spaces import Part, Spaces
 from collectors.exploration import Exploration
 from collectors.support.isolation import EnvScope
@@ -20,6 +21,7 @@ from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.failures import attribute_errors_to
 from offpolicy.config.loading import load
 from offpolicy.config.schema import Config
+from offpolicy.config.simulators import one_per_process
 from offpolicy.console import warn
 from offpolicy.storage import resume_rules
 from offpolicy.storage.kept_presets import kept_presets
@@ -46,10 +48,14 @@ def try_config(sources: Sequence[Any]) -> Iterator[Finding]:
         with attribute_errors_to("the env"):
             first, _ = _play(envs, REPEAT_STEPS, REPEAT_SECONDS)
             speed = list(_speed(envs, config))
+            if one_per_process(config):
+                again, _ = _play(envs, len(first), math.inf)
         yield from speed
     with attribute_errors_to("the env"):
-        with closing(env_setup.build()) as again:
-            repeats = trials.same_values(first, _play(again, len(first), math.inf)[0])
+        if not one_per_process(config):
+            with closing(env_setup.build()) as fresh:
+                again, _ = _play(fresh, len(first), math.inf)
+        repeats = trials.same_values(first, again)
         _warn_of_shared_state(env_setup)
     yield (
         "one seed",
@@ -91,7 +97,7 @@ def _play(
             envs.observe()
             step = envs.step(exploration.random_actions())
             outcomes.append((step.next_views, step.rewards) if keep else None)
-            episodes += step.episodes.values()
+            episodes += as_episodes(step.endings.figures) if step.endings else []
     return tuple(outcomes), episodes
 
 
@@ -112,7 +118,7 @@ def _speed(envs: Envs, config: Config) -> Iterator[Finding]:
         )
     else:
         yield "random episodes", f"none ended in {longest:,} steps"
-    limit = envs.find_attribute("_max_episode_steps") or config.env.max_episode_steps or 0
+    limit = envs.time_limit or config.env.max_episode_steps or 0
     if config.eval.episodes and max(longest, limit) > config.eval.max_steps:
         warn("episodes can outlast eval.max_steps, where evaluation cuts them; raise it")
     elif not (episodes or limit):

@@ -15,8 +15,9 @@ from offpolicy.collection.worker import CHUNK_SECONDS
 Weights = tuple[int, int, np.ndarray]  # the version, its step, and the values
 
 
-class Chunk(NamedTuple):
-    rows: dict[str, Any]
+class Delivery(NamedTuple):
+    pieces: list[dict[str, Any]]
+    cut: list[np.ndarray]  # the envs whose episodes are to be closed after those rows
     report: Report
 
 
@@ -38,15 +39,16 @@ class RemoteCollector:
             return CollectorFailure.of(error)
         return None
 
-    def collect(self, claim: Claim, weights: Weights | None) -> Chunk | CollectorFailure:
+    def collect(self, claim: Claim, weights: Weights | None) -> Delivery | CollectorFailure:
         self._claim, self._weights = claim, weights
+        self._delivery = Delivery([], [], Report())
         deadline = time.monotonic() + CHUNK_SECONDS
         try:
             self._collector.collect(lambda: time.monotonic() > deadline)
         except Exception as error:
             return CollectorFailure.of(error)
         report, self._collector.report = self._collector.report, Report()
-        return Chunk(self._rows, report)
+        return self._delivery._replace(report=report)
 
     def close(self) -> None:
         self._envs.close()
@@ -61,8 +63,11 @@ class RemoteCollector:
         return version, step, values.copy()  # Ray's arrays are read-only
 
     def add(self, rows: dict[str, Any], wait: bool) -> bool:
-        self._rows = map_leaves(np.ascontiguousarray, rows)
+        self._delivery.pieces.append(map_leaves(np.ascontiguousarray, rows))
         return True
+
+    def end_episodes(self, env_ids: np.ndarray) -> None:
+        self._delivery.cut.append(env_ids)
 
     def release(self, unstored: int) -> None:
         """The claim is the relay's, which releases it once the rows are in the replay."""

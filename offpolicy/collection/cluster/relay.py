@@ -45,7 +45,7 @@ class Relay:
         self._thread.start()
 
     def send(self, message: ToCollector) -> None:
-        """Never an evaluation: only `env.single_instance` asks for one, and Ray refuses that."""
+        """Never an evaluation: a config that would borrow an actor's envs is refused."""
         if isinstance(message, Start):
             # Handles of its own, as a process has: its envs' episodes are no other collector's.
             self._start = pickle.loads(cloudpickle.dumps(message))
@@ -102,7 +102,10 @@ class Relay:
                 if weights := setup.board.newer_than(version):
                     version = weights[0]
                 chunk = self._result(self._actor.collect.remote(claim, weights))
-                ties.add(chunk.rows, wait=True)
+                for rows in chunk.pieces:
+                    ties.add(rows, wait=True)
+                for env_ids in chunk.cut:
+                    ties.end_episodes(env_ids)
             finally:
                 ties.release(unstored=0)
             chunk.report.waited, waited = waited, 0.0

@@ -6,7 +6,7 @@ import pytest
 import torch
 from gymnasium.vector import AutoresetMode
 
-from collectors.envs.adapter import Envs
+from collectors.envs.adapter import Envs, StepOptions
 from collectors.envs.describe import SpaceOptions
 from collectors.evaluation import EvaluationPlan, evaluate
 from offpolicy import ConfigError, bootstrap_mask
@@ -94,6 +94,6 @@ def test_the_mask_for_all_four_pairs_of_flags(make, kind):
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize(("max_steps", "expected"), [(100, [2, 20, 2, 20]), (5, [2, 5, 2, 5])])
 def test_evaluation_counts_each_env_equally(mode, max_steps, expected):
-    envs = Envs(two_counters(mode, lengths=(2, 20)), SpaceOptions(), None)
+    envs = Envs(two_counters(mode, lengths=(2, 20)), SpaceOptions(), StepOptions())
     played = evaluate(envs, np.zeros_like, EvaluationPlan(4, max_steps, seed=0))
     assert [episode.total_reward for episode in played] == expected
