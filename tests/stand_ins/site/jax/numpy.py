@@ -1,0 +1,1 @@
+from numpy import int32, where, zeros  # noqa: F401
