@@ -30,6 +30,17 @@ def test_a_collectors_copy_acts_as_the_learners_policy(algo, name):
         np.testing.assert_allclose(found, learner.policy()(batch["obs"], noise).detach(), atol=1e-5)
 
 
+@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("name", ["image and vector", "nested"])
+def test_a_copy_for_another_device_takes_and_gives_tensors_there(algo, name):
+    learner = make_learner(algo, OBSERVATION_SPACES[name], normalize_obs=True)
+    copy = acting_copy(learner.policy(), "meta")
+    copy.load(packed_weights(learner.policy()).numpy())
+    obs = map_leaves(lambda values: values.to("meta"), make_batch(learner)["obs"])
+    actions = copy(obs, np.zeros((16, learner.spaces.action_dim), np.float32))
+    assert (actions.is_meta, len(actions)) == (True, 16)
+
+
 def test_a_trunk_without_a_numpy_form_acts_in_torch():
     learner = make_learner("sac")
     learner.actor.mlp.layer_norm = True
