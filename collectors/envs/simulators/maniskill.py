@@ -4,6 +4,7 @@ It calls a success a termination, yet pays at every step. An episode that ended 
 less than one that goes on, so only `fail` terminates here.
 """
 
+import re
 from typing import Any
 
 import gymnasium as gym
@@ -32,6 +33,13 @@ def build(task: Task, **kwargs: Any) -> "ManiSkill":
     except EOFError:  # it asks before it downloads, and nobody can answer
         raise UnusableEnvError(
             f"{name} needs assets: python -m mani_skill.utils.download_asset {name}"
+        ) from None
+    except RuntimeError as error:
+        if not re.search("vk::|(rendering|physical) device", str(error)):
+            raise
+        raise UnusableEnvError(
+            f"ManiSkill needs a Vulkan driver, even if nothing is rendered ({error}). Install your "
+            "GPU's; or conda-forge's mesa-lavapipe, and set VK_ICD_FILENAMES to its lvp_icd file"
         ) from None
 
 
