@@ -215,6 +215,19 @@ def collection():
     )
 
 
+def simulators() -> str:
+    rows = []
+    for name, count, kind, bare_kind in (
+        ("Free, beside a bare copy of the rows", 4096, "free", "bare_copy"),
+        ("Free, beside a bare copy of the rows", 40_960, "free", "bare_copy"),
+        ("EnvPool's HalfCheetah, beside the bare pool", 64, "envpool", "bare_envpool"),
+    ):
+        jobs = {one: job(f"simulators.{one}", num_envs=count) for one in (kind, bare_kind)}
+        ours, bare = (one["speed"] for one in alternate(jobs).values())
+        rows.append([name, f"{count:,}", ours, bare, f"{ours / bare:.0%}"])
+    return table(["Simulator", "Envs", "Collector, rows/s", "Bare", "Share"], rows)
+
+
 def collectors():
     rows = []
     for backend in ("process", "ray"):
@@ -305,7 +318,8 @@ def commands():
 
 
 SECTIONS = [versions, halfcheetah, pendulum, fast, efficient, replay, samplers, scaling]
-SECTIONS += [collection, memory, vector_envs, rollout_ring, commands, collectors, report]
+SECTIONS += [collection, simulators, memory, vector_envs, rollout_ring, commands]
+SECTIONS += [collectors, report]
 
 if __name__ == "__main__":
     known = {section.__name__: section for section in SECTIONS}

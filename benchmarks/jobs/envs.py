@@ -3,6 +3,7 @@
 import multiprocessing
 import time
 from functools import partial
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -60,7 +61,11 @@ def bare_pendulums(num_envs):
 
 
 def collection(num_envs):
-    """A real run whose learner has nothing to do: one collector, a 2x256 policy, the replay."""
+    return collect({"env": {"id": "Pendulum-v1", "num_envs": num_envs}}, 384_000)
+
+
+def collect(config: dict[str, Any], steps: int, make_env: Any = None) -> dict[str, float]:
+    """A real run whose learner has nothing to do: one collector, its policy and the replay."""
     import psutil
 
     from offpolicy import train
@@ -72,9 +77,11 @@ def collection(num_envs):
         records.append(record | {"mb": sum(one.memory_info().rss for one in family) / 1e6})
 
     train(
-        {"env": {"id": "Pendulum-v1", "num_envs": num_envs}, "eval": {"episodes": 0}},
-        {"train": {"total_steps": 384_000, "learning_starts": 0, "updates_per_step": 1e-9}},
-        {"log": {"every": 64_000}, "checkpoint": {"every": 0}, "collectors": {"max_lead": None}},
+        config,
+        {"train": {"total_steps": steps, "learning_starts": 0, "updates_per_step": 1e-9}},
+        {"log": {"every": steps // 6}, "collectors": {"max_lead": None}},
+        {"eval": {"episodes": 0}, "checkpoint": {"every": 0, "replay": False}},
+        make_env=make_env,
         on_metrics=note,
     )
     first, last = records[0], records[-2]
