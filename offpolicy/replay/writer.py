@@ -22,7 +22,8 @@ ID, NEXT_STEP, LAST_SERIAL = range(3)
 class OpenEpisodes:
     """The episode that each env is writing, as a table sorted by env id.
 
-    An env whose next step is 0 has none. Such entries go when the table has to grow.
+    An env whose next step is 0 has none. Such entries go only when the table has doubled, since
+    most of those envs come back at once.
     """
 
     def __init__(self) -> None:
@@ -31,17 +32,21 @@ class OpenEpisodes:
     def clear(self) -> None:
         self._envs = np.zeros(1, np.int64)  # never empty, so that any place can be looked at
         self.table = np.zeros((1, 3), np.int64)
+        self._sweep_at = 2
 
     def places(self, env_ids: np.ndarray) -> np.ndarray:
-        """Of these different ids, which are entered if they are new."""
+        """Of these ascending ids, which are entered if they are new."""
         places = self._envs.searchsorted(env_ids)
-        if np.count_nonzero(self._envs.take(places, mode="clip") != env_ids):
+        if not np.count_nonzero(new := self._envs.take(places, mode="clip") != env_ids):
+            return places
+        self._envs = np.insert(self._envs, places[new], env_ids[new])
+        self.table = np.insert(self.table, places[new], 0, axis=0)
+        if len(self._envs) > self._sweep_at:
             kept = self.table[:, NEXT_STEP] > 0
-            envs = np.union1d(self._envs[kept], env_ids)
-            table = np.zeros((len(envs), 3), np.int64)
-            table[envs.searchsorted(self._envs[kept])] = self.table[kept]
-            self._envs, self.table, places = envs, table, envs.searchsorted(env_ids)
-        return places
+            kept[self._envs.searchsorted(env_ids)] = True
+            self._envs, self.table = self._envs[kept], self.table[kept]
+            self._sweep_at = 2 * len(self._envs)
+        return self._envs.searchsorted(env_ids)
 
     def find(self, env_ids: np.ndarray | None) -> np.ndarray:
         """The places of those of the envs, or of all, that are inside an episode."""
