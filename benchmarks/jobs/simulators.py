@@ -58,7 +58,7 @@ def bare_copy(num_envs: int) -> dict[str, float]:
 
 def envpool(num_envs: int) -> dict[str, float]:
     env = {"library": "envpool", "id": "HalfCheetah-v5", "num_envs": num_envs}
-    return collect({"env": env}, 384_000)
+    return collect({"env": env}, 192_000)
 
 
 def bare_envpool(num_envs: int) -> dict[str, float]:

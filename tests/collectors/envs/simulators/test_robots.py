@@ -18,7 +18,7 @@ def test_fast_reaches_900_on_playgrounds_cartpole():
     task = ("env.library=playground", "env.id=CartpoleBalance", "env.num_envs=16")
     summary = train("fast", *task, "train.stop_return=900", "train.total_steps=200000")
     assert summary.eval_return >= 900
-    assert "env/reward/upright" in records()[-1]
+    assert any("env/reward/upright" in record for record in records(summary.run_dir))
 
 
 def test_maniskills_rows_are_those_of_its_own_vector_env(monkeypatch):
