@@ -21,21 +21,26 @@ def build(task: Task, **kwargs: Any) -> "EnvPool":
     if task.max_episode_steps:
         kwargs["max_episode_steps"] = task.max_episode_steps
     name = task.name_among(envpool.list_all_envs)
-    return EnvPool(name, task.seed, kwargs | {"num_envs": task.num_envs})
+    return EnvPool(name, task, kwargs)
 
 
 class EnvPool(PresentedEnv):
-    def __init__(self, name: str, seed: int, kwargs: dict[str, Any]) -> None:
-        self._name, self._kwargs = name, kwargs
-        self._pool = pool = envpool.make_gymnasium(name, seed=seed, **kwargs)
-        super().__init__(len(pool), pool.observation_space, pool.action_space, "next_step")
+    """A pool takes its seed only when it is built, so a small one serves until the first reset."""
+
+    def __init__(self, name: str, task: Task, kwargs: dict[str, Any]) -> None:
+        self._name, self._kwargs = name, kwargs | {"num_envs": task.num_envs, "seed": task.seed}
+        few = min(task.num_envs, 2)
+        self._pool = pool = envpool.make_gymnasium(name, **self._kwargs | {"num_envs": few})
+        count = task.num_envs if len(pool) == few else len(pool)  # a task may fix it
+        super().__init__(count, pool.observation_space, pool.action_space, "next_step")
         self.max_episode_steps = pool.config["max_episode_steps"]
         self.render_mode = kwargs.get("render_mode")
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        if seed is not None:  # a pool takes its seed only when it is built
+        if seed is not None or len(self._pool) != self.num_envs:
             self._pool.close()
-            self._pool = envpool.make_gymnasium(self._name, seed=seed, **self._kwargs)
+            self._kwargs |= {} if seed is None else {"seed": seed}
+            self._pool = envpool.make_gymnasium(self._name, **self._kwargs)
         obs, info = self._pool.reset(options=options)
         self._logged = [name for name in numbers_in(info) if name not in BOOKKEEPING]
         return obs, info
