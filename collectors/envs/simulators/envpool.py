@@ -54,4 +54,5 @@ class EnvPool(PresentedEnv):
         return self._pool.render()
 
     def close_extras(self, **_: Any) -> None:
-        self._pool.close()
+        if hasattr(self, "_pool"):  # older Gymnasium also closes an env whose constructor raised
+            self._pool.close()
