@@ -16,6 +16,26 @@ def note(path, line):
             print(line, file=file)
 
 
+class Gated(gym.Env):
+    """It pays the action. As the evaluation's env, it steps only while there is a file `open`."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, gated=False, delay=0.0):
+        self.gated, self.delay = gated, delay
+
+    def reset(self, *, seed=None, options=None):
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        while self.gated and not Path("open").exists():
+            Path("waiting").write_text(str(os.getpid()))
+            time.sleep(0.02)
+        time.sleep(self.delay)
+        return np.ones(1, np.float32), float(action[0]), True, False, {}
+
+
 class Counter(gym.Env):
     """obs = t, in one array that is changed in place. Reward 1. Can fail on cue."""
 

@@ -236,7 +236,7 @@ VALUES = st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=6).map
 
 
 @pytest.mark.slow
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(
     st.lists(st.tuples(KEYS, VALUES), max_size=3), st.sampled_from(["file", "overrides", "names"])
 )

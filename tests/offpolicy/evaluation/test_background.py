@@ -1,9 +1,6 @@
-import os
 import signal
-import time
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -22,28 +19,8 @@ from tests.helpers import (
     wait_until,
 )
 
-GATED = "env.id=tests.offpolicy.evaluation.test_background:Gated"
+GATED = "env.id=tests.envs:Gated"
 BESIDE = ("eval.background=true", "eval.episodes=1", "eval.every=200", "train.total_steps=600")
-
-
-class Gated(gym.Env):
-    """It pays the action. As the evaluation's env, it steps only while there is a file `open`."""
-
-    observation_space = gym.spaces.Box(-1, 1, (1,))
-    action_space = gym.spaces.Box(-1, 1, (1,))
-
-    def __init__(self, gated=False, delay=0.0):
-        self.gated, self.delay = gated, delay
-
-    def reset(self, *, seed=None, options=None):
-        return np.ones(1, np.float32), {}
-
-    def step(self, action):
-        while self.gated and not Path("open").exists():
-            Path("waiting").write_text(str(os.getpid()))
-            time.sleep(0.02)
-        time.sleep(self.delay)
-        return np.ones(1, np.float32), float(action[0]), True, False, {}
 
 
 def scores():

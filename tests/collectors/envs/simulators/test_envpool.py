@@ -52,5 +52,6 @@ def test_a_misspelling_is_named(word, message):
 def test_fast_reaches_5000_on_halfcheetah():
     limits = ("train.stop_return=5000", "train.total_steps=300000", "eval.episodes=5")
     repeatable = ("collectors.count=0", "compile=true", "device=cpu")
-    summary = train("fast", "halfcheetah", "env.library=envpool", *limits, *repeatable)
+    one_core = ("threads=1", "env.kwargs.num_threads=1")  # idle threads would spin on the others'
+    summary = train("fast", "halfcheetah", "env.library=envpool", *limits, *repeatable, *one_core)
     assert summary.eval_return >= 5000

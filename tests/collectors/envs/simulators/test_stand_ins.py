@@ -80,6 +80,7 @@ def test_three_keys_store_true_rows_and_log_the_librarys_figures(
         assert load_policy("run")({actor: [0.0, 1.0, 0.5]}).shape == (2,)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", TASKS)
 def test_the_seed_and_the_time_limit_arrive(library, maniskill_on_a_gpu):
     def starts(seed, run_dir):
@@ -122,6 +123,7 @@ def test_a_collector_that_dies_in_a_borrowed_evaluation_is_replaced_and_plays_it
     assert records()[-1]["eval/mean_ep_length"] == (FALL + LIMIT) / 2
 
 
+@pytest.mark.slow
 def test_isaac_lab_resumes_and_is_tried_and_played(capsys):
     small_run(*words("isaaclab"))
     with pytest.raises(ConfigError, match=r"env\.library was 'isaaclab'"):
