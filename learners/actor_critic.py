@@ -139,8 +139,8 @@ class ActorCritic(nn.Module):
         return states[0], states[1]
 
     def critic_metrics(self, loss: Tensor, outputs: Tensor, errors: Tensor) -> Metrics:
-        q = self.values.q(outputs.detach()).mean()
-        return {"critic_loss": loss.detach(), "q": q, "errors": errors}
+        """For a step that is written in one piece."""
+        return self.values.metrics(outputs, errors) | {"critic_loss": loss.detach()}
 
     def observe(self, rows: Batch) -> None:
         """Count new rows, given on the host, into the statistics."""
@@ -175,3 +175,7 @@ class ActorCritic(nn.Module):
 
 def frozen_copy(network: Network) -> Network:
     return copy.deepcopy(network).requires_grad_(False)
+
+
+def detached(metrics: Metrics) -> Metrics:
+    return {name: value.detach() for name, value in metrics.items()}

@@ -1,8 +1,9 @@
 """Soft Actor-Critic with automatic entropy tuning (Haarnoja et al. 2018, arXiv:1812.05905)."""
 
 import torch
+from torch import Tensor
 
-from learners.actor_critic import ActorCritic
+from learners.actor_critic import ActorCritic, State, detached
 from learners.interface import Batch, Metrics
 from learners.losses.distributions import squashed_gaussian
 from learners.losses.temperature import Temperature
@@ -10,36 +11,50 @@ from learners.optim import polyak_update
 
 
 class SAC(ActorCritic):
+    """To change it, override one of the `compute_` methods; see docs/extending.md."""
+
     head = "gaussian"
-    noise_draws = 2
+    noise_draws = 2  # for the action, and for the next action
 
     def build(self) -> None:
         self.temperature = Temperature(self.settings, default_entropy=-self.spaces.action_dim)
 
     def step(self, batch: Batch, train_actor: bool) -> Metrics:
         state, next_state = self.states(batch)
-        noise, next_noise = batch["noise"]
-        alpha = self.temperature.alpha()
-
         with torch.no_grad():
-            next_action, next_log_prob = squashed_gaussian(self.actor(next_state.actor), next_noise)
-            next_q = self.target_critic(next_state.critic, next_action)
-            target = self.values.target(batch, next_q, self.gamma, bonus=-alpha * next_log_prob)
+            target = self.compute_target(batch, state, next_state)
 
-        q = self.critic(state.critic, batch["actions"])
-        twin_losses, errors = self.values.loss(q, target, batch.get("weights"))
-        critic_loss = 0.5 * twin_losses
+        critic_loss, metrics = self.compute_critic_loss(batch, state, next_state, target)
         self.critic_optimizer.minimize(critic_loss, self.lr)
-        metrics = self.critic_metrics(critic_loss, q, errors)
+        metrics["critic_loss"] = critic_loss
 
         if train_actor:
-            action, log_prob = squashed_gaussian(self.actor(state.actor), noise)
-            value = self.values.joint_q(self.critic(state.critic, action))
-            actor_loss = (alpha * log_prob - value).mean()
+            actor_loss, actor_metrics = self.compute_actor_loss(batch, state, next_state)
             self.actor_optimizer.minimize(actor_loss, self.actor_lr)
-            entropy = -log_prob.detach().mean()
-            self.temperature.tune(entropy, self.lr)
-            metrics |= {"actor_loss": actor_loss.detach(), "entropy": entropy, "ent_coef": alpha}
+            self.temperature.tune(actor_metrics["entropy"], self.lr)
+            metrics |= actor_metrics | {"actor_loss": actor_loss}
 
         polyak_update(self.target_critic, self.critic, self.tau)
-        return metrics
+        return detached(metrics)
+
+    def compute_target(self, batch: Batch, state: State, next_state: State) -> Tensor:
+        action, log_prob = squashed_gaussian(self.actor(next_state.actor), batch["noise"][1])
+        next_q = self.target_critic(next_state.critic, action)
+        bonus = -self.temperature.alpha() * log_prob
+        return self.values.target(batch, next_q, self.gamma, bonus)
+
+    def compute_critic_loss(
+        self, batch: Batch, state: State, next_state: State, target: Tensor
+    ) -> tuple[Tensor, Metrics]:
+        q = self.critic(state.critic, batch["actions"])
+        loss, errors = self.values.loss(q, target, batch.get("weights"))
+        return 0.5 * loss, self.values.metrics(q, errors)
+
+    def compute_actor_loss(
+        self, batch: Batch, state: State, next_state: State
+    ) -> tuple[Tensor, Metrics]:
+        action, log_prob = squashed_gaussian(self.actor(state.actor), batch["noise"][0])
+        value = self.values.joint_q(self.critic(state.critic, action))
+        alpha = self.temperature.alpha()
+        loss = (alpha * log_prob - value).mean()
+        return loss, {"entropy": -log_prob.detach().mean(), "ent_coef": alpha}

@@ -1,14 +1,17 @@
 """Twin Delayed DDPG (Fujimoto et al. 2018, arXiv:1802.09477, algorithm 1)."""
 
 import torch
+from torch import Tensor
 
-from learners.actor_critic import ActorCritic, frozen_copy
+from learners.actor_critic import ActorCritic, State, detached, frozen_copy
 from learners.interface import Batch, Metrics
 from learners.losses.distributions import smooth_target_action
 from learners.optim import polyak_update
 
 
 class TD3(ActorCritic):
+    """To change it, override one of the `compute_` methods; see docs/extending.md."""
+
     head = "deterministic"
     noise_draws = 1
 
@@ -17,27 +20,37 @@ class TD3(ActorCritic):
 
     def step(self, batch: Batch, train_actor: bool) -> Metrics:
         state, next_state = self.states(batch)
-        (noise,) = batch["noise"]
-
         with torch.no_grad():
-            next_action = self.target_actor(next_state.actor).tanh()
-            next_action = smooth_target_action(
-                next_action, noise, self.target_noise, self.target_noise_clip
-            )
-            next_q = self.target_critic(next_state.critic, next_action)
-            target = self.values.target(batch, next_q, self.gamma)
+            target = self.compute_target(batch, state, next_state)
 
-        q = self.critic(state.critic, batch["actions"])
-        critic_loss, errors = self.values.loss(q, target, batch.get("weights"))
+        critic_loss, metrics = self.compute_critic_loss(batch, state, next_state, target)
         self.critic_optimizer.minimize(critic_loss, self.lr)
-        metrics = self.critic_metrics(critic_loss, q, errors)
+        metrics["critic_loss"] = critic_loss
 
         if train_actor:
-            action = self.actor(state.actor).tanh()
-            actor_loss = -self.values.q(self.critic(state.critic, action, member=0)).mean()
+            actor_loss, actor_metrics = self.compute_actor_loss(batch, state, next_state)
             self.actor_optimizer.minimize(actor_loss, self.actor_lr)
-            metrics["actor_loss"] = actor_loss.detach()
+            metrics |= actor_metrics | {"actor_loss": actor_loss}
 
             polyak_update(self.target_critic, self.critic, self.tau)
             polyak_update(self.target_actor, self.actor, self.tau)
-        return metrics
+        return detached(metrics)
+
+    def compute_target(self, batch: Batch, state: State, next_state: State) -> Tensor:
+        action, noise = self.target_actor(next_state.actor).tanh(), batch["noise"][0]
+        action = smooth_target_action(action, noise, self.target_noise, self.target_noise_clip)
+        next_q = self.target_critic(next_state.critic, action)
+        return self.values.target(batch, next_q, self.gamma)
+
+    def compute_critic_loss(
+        self, batch: Batch, state: State, next_state: State, target: Tensor
+    ) -> tuple[Tensor, Metrics]:
+        q = self.critic(state.critic, batch["actions"])
+        loss, errors = self.values.loss(q, target, batch.get("weights"))
+        return loss, self.values.metrics(q, errors)
+
+    def compute_actor_loss(
+        self, batch: Batch, state: State, next_state: State
+    ) -> tuple[Tensor, Metrics]:
+        action = self.actor(state.actor).tanh()
+        return -self.values.q(self.critic(state.critic, action, member=0)).mean(), {}

@@ -6,7 +6,7 @@ Outputs are [twins, batch], or [twins, batch, atoms]; everything else is [batch]
 import torch
 from torch import Tensor, nn
 
-from learners.interface import Batch
+from learners.interface import Batch, Metrics
 from learners.losses.targets import project_onto_atoms, td_target, twin_loss
 from learners.networks.normalizers import RewardNormalizer
 from learners.settings import Settings
@@ -44,6 +44,9 @@ class ScalarValues(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The sum of the twins' losses, and each row's absolute error."""
         return twin_loss(outputs, target, weights)
+
+    def metrics(self, outputs: Tensor, errors: Tensor) -> Metrics:
+        return {"q": self.q(outputs.detach()).mean(), "errors": errors}
 
 
 class CategoricalValues(ScalarValues):

@@ -62,16 +62,19 @@ class Deletion(ast.NodeTransformer):
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_that_check_fails_without_any_one_line_of_the_step(algo, monkeypatch):
     kind = type(make_learner(algo))
-    source = textwrap.dedent(inspect.getsource(kind.step))
-    lines = {node.lineno for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt)}
+    methods = [name for name in vars(kind) if name == "step" or name.startswith("compute_")]
+    source = textwrap.dedent("".join(inspect.getsource(vars(kind)[name]) for name in methods))
+    statements = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt))
+    lines = {node.lineno for node in statements if not isinstance(node, ast.FunctionDef)}
     survivors = []
-    for line in [0, *sorted(lines - {1})]:  # line 0 deletes nothing, and 1 is the `def`
+    for line in [0, *sorted(lines)]:  # line 0 deletes nothing
         names = dict(vars(sys.modules[kind.__module__]))
         exec(compile(Deletion(line).visit(ast.parse(source)), "step", "exec"), names)
-        monkeypatch.setattr(kind, "step", names["step"])
+        for name in methods:
+            monkeypatch.setattr(kind, name, names[name])
         try:
             check_against_reference(make_learner(algo, **SETTINGS))
-        except (AssertionError, AttributeError, NameError):
+        except (AssertionError, AttributeError, NameError, TypeError):
             continue
         survivors.append(line)
     assert survivors == [0]
