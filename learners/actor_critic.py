@@ -13,12 +13,12 @@ from learners.acting.policy import Policy
 from learners.blocks import unstack
 from learners.interface import Acceleration, Batch, Head, Metrics, RunnerPlan, Spaces
 from learners.losses.values import CategoricalValues, ScalarValues
-from learners.networks.critics import TwinCritic
+from learners.networks.critics import Critics
 from learners.networks.inputs import Features, Inputs
 from learners.networks.network import Network
 from learners.networks.size import Size, size_of
 from learners.noise import Noise
-from learners.optim import STEPS_FROM_TINY_TO_DENORMAL, Adam
+from learners.optim import STEPS_FROM_TINY_TO_DENORMAL, Adam, TargetPeriod
 from learners.settings import Role, Settings, names_with
 
 
@@ -37,6 +37,7 @@ class ActorCritic(nn.Module):
 
     head: ClassVar[Head]
     noise_draws: ClassVar[int]  # standard normal actions that a step needs for each row
+    targets_follow_actor: ClassVar[bool] = False  # they move only in the actor's updates
 
     if TYPE_CHECKING:
 
@@ -55,7 +56,13 @@ class ActorCritic(nn.Module):
         has_images = any(part.kind == "image" for part in (*spaces.actor, *spaces.critic))
         shift_limit = settings.image_shift * has_images
         self.noise = Noise(
-            noise_seed, self.noise_draws, spaces.action_dim, shift_limit, self.device
+            noise_seed,
+            self.noise_draws,
+            spaces.action_dim,
+            shift_limit,
+            self.device,
+            settings.critics,
+            settings.drawn_critics,
         )
         values = vars(settings) | {"actor_lr": settings.actor_lr or settings.lr}
         for name in names_with(Role.TENSOR):
@@ -72,10 +79,11 @@ class ActorCritic(nn.Module):
         with torch.device("meta"):
             actor = size_of(Policy(spaces, settings, cls.head))
             inputs = Inputs(spaces.critic or spaces.actor, settings)
-            critic = size_of(TwinCritic(inputs, spaces, settings))
+            critic = size_of(Critics(inputs, spaces, settings))
         # A forward pass counts 1, and with gradients for its inputs 2, and for its weights too 3.
-        delay = settings.policy_delay
-        flops = (1 + 3 + 2 / delay) * critic.flops_per_row + (1 + 3 / delay) * actor.flops_per_row
+        delay, drawn = settings.policy_delay, settings.drawn_critics / settings.critics or 1
+        flops = (drawn + 3 + 2 / delay) * critic.flops_per_row
+        flops += (1 + 3 / delay) * actor.flops_per_row
         activations = actor.activations_per_row + critic.activations_per_row
         return Size(actor.parameters + critic.parameters, flops, activations)
 
@@ -84,11 +92,14 @@ class ActorCritic(nn.Module):
         self.acting = Policy(spaces, settings, self.head)
         self.privileged = Inputs(spaces.critic, settings) if spaces.critic else None
         inputs = self.privileged or self.acting.inputs
-        self.critic = TwinCritic(inputs, spaces, settings)
+        self.critic = Critics(inputs, spaces, settings)
         self.values = (CategoricalValues if settings.atoms else ScalarValues)(settings)
         self.target_critic = frozen_copy(self.critic)
-        self.actor_optimizer = Adam(self.actor.parameters())
-        self.critic_optimizer = Adam(self.critic.parameters())
+        stride = settings.policy_delay if self.targets_follow_actor else 1
+        self.averaging_period = TargetPeriod(settings.target_period, stride)
+        limits = settings.max_grad_norm, settings.weight_decay
+        self.actor_optimizer = Adam(self.actor.parameters(), *limits)
+        self.critic_optimizer = Adam(self.critic.parameters(), *limits)
 
     def build(self) -> None:
         """Add the algorithm's own state."""
@@ -171,6 +182,7 @@ class ActorCritic(nn.Module):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.updates = state["updates"]
+        self.averaging_period.resume_at(self.updates)
 
 
 def frozen_copy(network: Network) -> Network:

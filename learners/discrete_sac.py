@@ -27,12 +27,14 @@ class DiscreteSAC(ActorCritic):
 
         with torch.no_grad():
             next_log_probs = self.actor(next_state.actor).log_softmax(-1)
-            next_q = self.values.joint_q(self.target_critic(next_state.critic))
-            next_value = (next_log_probs.exp() * (next_q - alpha * next_log_probs)).sum(-1)
+            next_q = self.target_critic(next_state.critic, member=batch.get("members"))
+            bonus = -alpha * next_log_probs if self.settings.entropy_backup else 0.0
+            next_value = (next_log_probs.exp() * (self.values.joint_q(next_q) + bonus)).sum(-1)
             target = self.values.bootstrap(batch, next_value, self.gamma)
 
         every_q = self.critic(state.critic)
-        q = every_q.gather(-1, batch["actions"][None, :, None].expand(2, -1, 1)).squeeze(-1)
+        taken = batch["actions"][None, :, None].expand(len(every_q), -1, 1)
+        q = every_q.gather(-1, taken).squeeze(-1)
         squared_error, errors = self.values.loss(q, target, batch.get("weights"))
         critic_loss = 0.5 * squared_error
         self.critic_optimizer.minimize(critic_loss, self.lr)
@@ -41,12 +43,12 @@ class DiscreteSAC(ActorCritic):
         if train_actor:
             log_probs = self.actor(state.actor).log_softmax(-1)
             probs = log_probs.exp()
-            value = self.values.joint_q(every_q.detach())
+            value = self.values.actor_q(every_q.detach())
             actor_loss = (probs * (alpha * log_probs - value)).sum(-1).mean()
             self.actor_optimizer.minimize(actor_loss, self.actor_lr)
             entropy = -(probs * log_probs).detach().sum(-1).mean()
             self.temperature.tune(entropy, self.lr)
             metrics |= {"actor_loss": actor_loss.detach(), "entropy": entropy, "ent_coef": alpha}
 
-        polyak_update(self.target_critic, self.critic, self.tau)
+        polyak_update(self.target_critic, self.critic, self.averaging_period.rate(self.tau))
         return metrics

@@ -14,13 +14,18 @@ UNIFORM_BITS = 23  # so that each value is exact in float32, and none is 0 or 1
 
 @dataclass(frozen=True)
 class Noise:
-    """`noise` is standard normal, and `shifts`, if there is a limit, are whole pixels."""
+    """`noise` is standard normal, and `shifts`, if there is a limit, are whole pixels.
+
+    `members`, if any are drawn, are different indices of critics.
+    """
 
     seed: int
     draws: int
     action_dim: int
     shift_limit: int
     device: torch.device
+    critics: int = 0
+    drawn_critics: int = 0
 
     def draw(self, first: int, count: int, rows: int) -> dict[str, Tensor]:
         """For so many updates from the number `first` on, stacked."""
@@ -29,25 +34,31 @@ class Noise:
         limit, generator = self.shift_limit, torch.Generator()
         noise = torch.empty(count, self.draws, rows, self.action_dim)
         shifts = torch.empty(count, 2, rows, 2, dtype=torch.int64)
+        members = torch.empty(count, self.drawn_critics, dtype=torch.int64)
         for index, normals in enumerate(noise.unbind()):
             normals.normal_(generator=generator.manual_seed(self.seed + first + index))
             if limit:
                 shifts[index].random_(-limit, limit + 1, generator=generator)
-        return {"noise": noise, "shifts": shifts} if limit else {"noise": noise}
+            if self.drawn_critics:
+                order = torch.randperm(self.critics, generator=generator)
+                members[index] = order[: self.drawn_critics]
+        drawn = {"noise": noise, "shifts": shifts} if limit else {"noise": noise}
+        return drawn | {"members": members} if self.drawn_critics else drawn
 
     def hashed(self, numbers: Tensor, rows: int) -> dict[str, Tensor]:
         """For the updates with these numbers. With no generator, a CUDA graph can hold it."""
         limit, shape = self.shift_limit, (self.draws, rows, self.action_dim)
-        normals = math.prod(shape)
-        places = torch.arange(normals + 4 * rows * bool(limit), device=self.device)
+        counts = [math.prod(shape), 4 * rows * bool(limit), self.critics * bool(self.drawn_critics)]
+        places = torch.arange(sum(counts), device=self.device)
         states = _mix((numbers + self.seed) * INCREMENT)[:, None] + places * INCREMENT
-        bits = _shift_right(_mix(states), 64 - UNIFORM_BITS)
-        uniform = (bits[:, :normals] + 0.5) / 2**UNIFORM_BITS
-        noise = (math.sqrt(2) * torch.erfinv(2 * uniform - 1)).view(len(numbers), *shape)
-        if not limit:
-            return {"noise": noise}
-        shifts = bits[:, normals:] % (2 * limit + 1) - limit
-        return {"noise": noise, "shifts": shifts.view(-1, 2, rows, 2)}
+        normals, shifts, ranks = _shift_right(_mix(states), 64 - UNIFORM_BITS).split(counts, dim=1)
+        uniform = (normals + 0.5) / 2**UNIFORM_BITS
+        drawn = {"noise": (math.sqrt(2) * torch.erfinv(2 * uniform - 1)).view(len(numbers), *shape)}
+        if limit:
+            drawn["shifts"] = (shifts % (2 * limit + 1) - limit).view(-1, 2, rows, 2)
+        if self.drawn_critics:
+            drawn["members"] = ranks.argsort(dim=1)[:, : self.drawn_critics]
+        return drawn
 
 
 def _mix(x: Tensor) -> Tensor:

@@ -19,8 +19,14 @@ STEPS_FROM_TINY_TO_DENORMAL = 150
 class Adam(nn.Module):
     steps: Tensor
 
-    def __init__(self, parameters: Iterable[Tensor]) -> None:
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        max_grad_norm: float | None = None,
+        weight_decay: float = 0.0,
+    ) -> None:
         super().__init__()
+        self.max_grad_norm, self.weight_decay = max_grad_norm, weight_decay
         self.trained = list(parameters)
         self.register_buffer("steps", torch.zeros(()))
         for index, parameter in enumerate(self.trained):
@@ -32,6 +38,12 @@ class Adam(nn.Module):
         gradients = [gradient.contiguous() for gradient in torch.autograd.grad(loss, self.trained)]
         _, *moments = self.buffers()
         with torch.no_grad():
+            if self.max_grad_norm:
+                gradients = clip_norm(gradients, self.max_grad_norm)
+            if self.weight_decay:  # decoupled, as in AdamW (Loshchilov and Hutter 2019)
+                kept = 1 - lr * self.weight_decay
+                for parameter in self.trained:
+                    parameter.mul_(kept)
             self.steps.add_(1)
             adam_step(self.trained, gradients, moments[::2], moments[1::2], self.steps, lr)
 
@@ -39,6 +51,38 @@ class Adam(nn.Module):
         """A dead unit's moments decay into denormal numbers, on which a CPU is slow."""
         for moment in self.buffers():
             moment.copy_(hardshrink(moment, TINY))
+
+
+def clip_norm(gradients: list[Tensor], limit: float) -> list[Tensor]:
+    norm = torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
+    factor = (limit / (norm + 1e-6)).clamp(max=1.0)
+    return [gradient * factor for gradient in gradients]
+
+
+class TargetPeriod(nn.Module):
+    """Lets the targets move once in `period` updates. It is asked once in `stride` updates."""
+
+    updates: Tensor
+
+    def __init__(self, period: int, stride: int) -> None:
+        super().__init__()
+        self.period, self.stride = period, stride
+        if period > stride:  # it counts on the device, so that one graph serves every update
+            self.register_buffer("updates", torch.tensor(0), persistent=False)
+
+    def extra_repr(self) -> str:
+        """The compile cache tells steps apart by this."""
+        return f"stride={self.stride}" if self.period > self.stride else ""
+
+    def rate(self, tau: Tensor) -> Tensor:
+        """`tau` if the targets are due to move, and otherwise 0."""
+        if self.period <= self.stride:
+            return tau
+        return tau * (self.updates.add_(self.stride) % self.period < self.stride)
+
+    def resume_at(self, updates: int) -> None:
+        if self.period > self.stride:
+            self.updates.fill_(updates - updates % self.stride)
 
 
 @torch.no_grad()

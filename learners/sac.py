@@ -34,13 +34,13 @@ class SAC(ActorCritic):
             self.temperature.tune(actor_metrics["entropy"], self.lr)
             metrics |= actor_metrics | {"actor_loss": actor_loss}
 
-        polyak_update(self.target_critic, self.critic, self.tau)
+        polyak_update(self.target_critic, self.critic, self.averaging_period.rate(self.tau))
         return detached(metrics)
 
     def compute_target(self, batch: Batch, state: State, next_state: State) -> Tensor:
         action, log_prob = squashed_gaussian(self.actor(next_state.actor), batch["noise"][1])
-        next_q = self.target_critic(next_state.critic, action)
-        bonus = -self.temperature.alpha() * log_prob
+        next_q = self.target_critic(next_state.critic, action, batch.get("members"))
+        bonus = -self.temperature.alpha() * log_prob if self.settings.entropy_backup else 0.0
         return self.values.target(batch, next_q, self.gamma, bonus)
 
     def compute_critic_loss(
@@ -54,7 +54,7 @@ class SAC(ActorCritic):
         self, batch: Batch, state: State, next_state: State
     ) -> tuple[Tensor, Metrics]:
         action, log_prob = squashed_gaussian(self.actor(state.actor), batch["noise"][0])
-        value = self.values.joint_q(self.critic(state.critic, action))
+        value = self.values.actor_q(self.critic(state.critic, action))
         alpha = self.temperature.alpha()
         loss = (alpha * log_prob - value).mean()
         return loss, {"entropy": -log_prob.detach().mean(), "ent_coef": alpha}

@@ -70,6 +70,11 @@ class Settings:
     tau: float = setting(0.005, "how far the targets move", POSITIVE_SHARE, Role.TENSOR)
     lr: float = setting(3e-4, "the step size", POSITIVE, Role.TENSOR)
     actor_lr: float | None = setting(None, "the actor's own step size", POSITIVE, Role.TENSOR)
+    max_grad_norm: float | None = setting(None, "where a gradient is clipped", POSITIVE)
+    weight_decay: float = setting(0.0, "AdamW's decay", at_least(0))
+    target_period: int = setting(1, "the updates between the targets' moves", at_least(1))
+    critics: int = setting(2, "the number of critics", at_least(1), Role.NETWORKS)
+    target_critics: int | None = setting(None, "the critics drawn for a target", at_least(1))
     hidden: tuple[int, ...] = setting((256, 256), "the layers' widths", at_least(1), Role.NETWORKS)
     actor_hidden: tuple[int, ...] | None = setting(
         None, "the actor's own widths", at_least(1), Role.NETWORKS
@@ -82,7 +87,7 @@ class Settings:
     normalize_rewards: bool = setting(False, "whether rewards are rescaled", Role.NETWORKS)
     critic_activation: Activation = setting("relu", "the critics' activation", Role.NETWORKS)
     layer_norm: bool = setting(False, "whether the critics normalise layers", Role.NETWORKS)
-    pessimism: float = setting(1.0, "the weight of the twins' minimum", SHARE, Role.HOST)
+    pessimism: float = setting(1.0, "the weight of the critics' minimum", SHARE, Role.HOST)
     atoms: int | None = setting(None, "a categorical critic's size", at_least(2), Role.NETWORKS)
     value_limit: float = setting(25.0, "the atoms' range", POSITIVE, Role.NETWORKS, Role.HOST)
     image_shift: int = setting(4, "the largest random shift of an image", at_least(0))
@@ -92,12 +97,18 @@ class Settings:
     initial_alpha: float = setting(1.0, "the first entropy coefficient", POSITIVE, Role.HOST)
     target_entropy: float | None = setting(None, "the entropy to hold", Role.HOST, has_auto=True)
     target_entropy_scale: float = setting(1.0, "a factor on the automatic entropy", Role.HOST)
+    entropy_backup: bool = setting(True, "whether targets include the entropy")
     exploration_noise: float = setting(0.1, "TD3's action noise", at_least(0), Role.ACTING)
     target_noise: float = setting(0.2, "TD3's smoothing noise", at_least(0), Role.TENSOR)
     target_noise_clip: float = setting(0.5, "the smoothing noise's bound", at_least(0), Role.TENSOR)
     kwargs: dict[str, Any] = setting({}, "the arguments of your own learner")
     bf16: bool = setting(False, "whether hidden products are rounded", Role.DERIVED)
     seed: int = setting(0, "the seed of weights and noise", Role.DERIVED, Role.HOST)
+
+    @property
+    def drawn_critics(self) -> int:
+        """How many are drawn for each target, or 0 if it takes them all."""
+        return 0 if self.target_critics in (None, self.critics) else self.target_critics or 0
 
 
 def names_with(*roles: Role) -> list[str]:

@@ -14,6 +14,7 @@ class TD3(ActorCritic):
 
     head = "deterministic"
     noise_draws = 1
+    targets_follow_actor = True
 
     def build(self) -> None:
         self.target_actor = frozen_copy(self.actor)
@@ -32,14 +33,15 @@ class TD3(ActorCritic):
             self.actor_optimizer.minimize(actor_loss, self.actor_lr)
             metrics |= actor_metrics | {"actor_loss": actor_loss}
 
-            polyak_update(self.target_critic, self.critic, self.tau)
-            polyak_update(self.target_actor, self.actor, self.tau)
+            tau = self.averaging_period.rate(self.tau)
+            polyak_update(self.target_critic, self.critic, tau)
+            polyak_update(self.target_actor, self.actor, tau)
         return detached(metrics)
 
     def compute_target(self, batch: Batch, state: State, next_state: State) -> Tensor:
         action, noise = self.target_actor(next_state.actor).tanh(), batch["noise"][0]
         action = smooth_target_action(action, noise, self.target_noise, self.target_noise_clip)
-        next_q = self.target_critic(next_state.critic, action)
+        next_q = self.target_critic(next_state.critic, action, batch.get("members"))
         return self.values.target(batch, next_q, self.gamma)
 
     def compute_critic_loss(

@@ -51,10 +51,10 @@ def project_onto_atoms(returns: Tensor, probs: Tensor, atoms: Tensor) -> Tensor:
     return shares.scatter_add(1, below + 1, upper)
 
 
-def twin_loss(q: Tensor, target: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The sum of the twins' mean squared errors, and each row's mean absolute error.
+def squared_error_loss(q: Tensor, target: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The sum of the critics' mean squared errors, and each row's mean absolute error.
 
-    q is [twins, batch]; target and the importance weights (Schaul et al. 2016) are [batch].
+    q is [critics, batch]; target and the importance weights (Schaul et al. 2016) are [batch].
     """
     error = q - target
     squared = error.square() if weights is None else weights * error.square()

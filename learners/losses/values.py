@@ -1,13 +1,13 @@
-"""What the twin critics' outputs mean: a number each, or a distribution over returns.
+"""What the critics' outputs mean: a number each, or a distribution over returns.
 
-Outputs are [twins, batch], or [twins, batch, atoms]; everything else is [batch].
+Outputs are [critics, batch], or [critics, batch, atoms]; everything else is [batch].
 """
 
 import torch
 from torch import Tensor, nn
 
 from learners.interface import Batch, Metrics
-from learners.losses.targets import project_onto_atoms, td_target, twin_loss
+from learners.losses.targets import project_onto_atoms, squared_error_loss, td_target
 from learners.networks.normalizers import RewardNormalizer
 from learners.settings import Settings
 
@@ -19,6 +19,7 @@ class ScalarValues(nn.Module):
         super().__init__()
         self.register_buffer("pessimism", torch.tensor(float(settings.pessimism)), persistent=False)
         self.normalizer = RewardNormalizer(settings.gamma) if settings.normalize_rewards else None
+        self.draws_critics = bool(settings.drawn_critics)
 
     def q(self, outputs: Tensor) -> Tensor:
         return outputs
@@ -29,9 +30,13 @@ class ScalarValues(nn.Module):
         return td_target(batch, next_value, gamma)
 
     def joint_q(self, outputs: Tensor) -> Tensor:
-        """The twins' minimum (Fujimoto et al. 2018), or with less pessimism nearer their mean."""
+        """The critics' minimum (Fujimoto et al. 2018), or with less pessimism nearer the mean."""
         q = self.q(outputs)
         return q.mean(0).lerp(q.amin(0), self.pessimism)
+
+    def actor_q(self, outputs: Tensor) -> Tensor:
+        """What SAC's actor maximises. Where targets draw critics, the mean (Chen et al. 2021)."""
+        return self.q(outputs).mean(0) if self.draws_critics else self.joint_q(outputs)
 
     def target(
         self, batch: Batch, next_outputs: Tensor, gamma: Tensor, bonus: Tensor | float = 0.0
@@ -42,8 +47,8 @@ class ScalarValues(nn.Module):
     def loss(
         self, outputs: Tensor, target: Tensor, weights: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """The sum of the twins' losses, and each row's absolute error."""
-        return twin_loss(outputs, target, weights)
+        """The sum of the critics' losses, and each row's absolute error."""
+        return squared_error_loss(outputs, target, weights)
 
     def metrics(self, outputs: Tensor, errors: Tensor) -> Metrics:
         return {"q": self.q(outputs.detach()).mean(), "errors": errors}
@@ -65,13 +70,15 @@ class CategoricalValues(ScalarValues):
     def target(
         self, batch: Batch, next_outputs: Tensor, gamma: Tensor, bonus: Tensor | float = 0.0
     ) -> Tensor:
-        """Probabilities [batch, atoms]. The twins are mixed so that the mean is `joint_q`."""
+        """Probabilities [batch, atoms]. The critics are mixed so that the mean is `joint_q`."""
         probs = next_outputs.softmax(-1)
         q = (probs * self.atoms).sum(-1)
-        lower = torch.where((q[0] <= q[1])[:, None], probs[0], probs[1])
+        lowest = probs[0]
+        for index in range(1, len(q)):
+            lowest = torch.where((q[:index].amin(0) <= q[index])[:, None], lowest, probs[index])
         next_values = self.atoms[:, None].expand(-1, q.shape[1]) + bonus
         returns = self.bootstrap(batch, next_values, gamma).T
-        return project_onto_atoms(returns, probs.mean(0).lerp(lower, self.pessimism), self.atoms)
+        return project_onto_atoms(returns, probs.mean(0).lerp(lowest, self.pessimism), self.atoms)
 
     def loss(
         self, outputs: Tensor, target: Tensor, weights: Tensor | None

@@ -1,19 +1,18 @@
-"""The twin critics."""
+"""The critics, as one network."""
 
 from torch import Tensor
 
 from learners.interface import Spaces
 from learners.networks.inputs import Features, Inputs
 from learners.networks.network import Network
-from learners.networks.trunks import critic_trunk
+from learners.networks.trunks import Member, critic_trunk
 from learners.settings import Settings
 
 
-class TwinCritic(Network):
-    """Q [2, batch] of the given actions, or [2, batch, actions] of every discrete action.
+class Critics(Network):
+    """Q [critics, batch] of the given actions, or [critics, batch, actions] of every discrete one.
 
-    A categorical critic gives logits [2, batch, atoms]. With `member`, only that twin is computed,
-    and the first dimension is left out.
+    Categorical critics give logits [critics, batch, atoms].
     """
 
     def __init__(self, inputs: Inputs, spaces: Spaces, settings: Settings) -> None:
@@ -24,7 +23,7 @@ class TwinCritic(Network):
         )
 
     def forward(
-        self, features: Features, actions: Tensor | None = None, member: int | None = None
+        self, features: Features, actions: Tensor | None = None, member: Member = None
     ) -> Tensor:
         q = super().forward(features, actions, member)
         return q if actions is None else q.squeeze(-1)

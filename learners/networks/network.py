@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from learners.networks.encoders import IMAGE_FEATURES, image_encoder
 from learners.networks.inputs import Features, Inputs
-from learners.networks.trunks import Trunk
+from learners.networks.trunks import Member, Trunk
 
 
 class Network(nn.Module):
@@ -22,7 +22,7 @@ class Network(nn.Module):
         self.mlp = make_trunk(inputs.width + IMAGE_FEATURES * len(self.encoders) + action_dim)
 
     def forward(
-        self, features: Features, actions: Tensor | None = None, member: int | None = None
+        self, features: Features, actions: Tensor | None = None, member: Member = None
     ) -> Tensor:
         images = [encode(x) for encode, x in zip(self.encoders, features.images, strict=True)]
         columns = [x for x in (features.vector, *images, actions) if x is not None]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -11,13 +12,14 @@ from learners.networks.numpy_trunks import NumpyMLP
 from learners.settings import Activation, Settings
 
 ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
+# Which critics to compute: one, which leaves out their dimension; those at some indices; or all.
+Member: TypeAlias = int | Tensor | None
 
 
 class Trunk(nn.Module):
-    """A critic's trunk holds both twins, and puts them first in its output."""
+    """The critics' trunk holds all of them, and puts them first in its output."""
 
-    def forward(self, x: Tensor, member: int | None = None) -> Tensor:
-        """With `member`, only that twin is computed."""
+    def forward(self, x: Tensor, member: Member = None) -> Tensor:
         raise NotImplementedError
 
     def numpy_form(self) -> NumpyMLP | None:
@@ -30,8 +32,8 @@ def actor_trunk(inputs: int, outputs: int, settings: Settings) -> Trunk:
 
 
 def critic_trunk(inputs: int, outputs: int, settings: Settings) -> Trunk:
-    sizes = [inputs, *settings.hidden, outputs]
-    return MLP(sizes, settings.bf16, (2,), settings.critic_activation, settings.layer_norm)
+    sizes, members = [inputs, *settings.hidden, outputs], (settings.critics,)
+    return MLP(sizes, settings.bf16, members, settings.critic_activation, settings.layer_norm)
 
 
 class Dense(nn.Module):
@@ -44,7 +46,7 @@ class Dense(nn.Module):
         self.bias = nn.Parameter(torch.empty(*members, 1, outputs).uniform_(-bound, bound))
         self.bf16 = bf16
 
-    def forward(self, x: Tensor, member: int | None = None) -> Tensor:
+    def forward(self, x: Tensor, member: Member = None) -> Tensor:
         weight: Tensor = self.weight if member is None else self.weight[member]
         bias: Tensor = self.bias if member is None else self.bias[member]
         dtype = torch.bfloat16 if self.bf16 else torch.float32
@@ -77,7 +79,7 @@ class MLP(Trunk):
             for index, (inputs, outputs) in enumerate(pairwise(sizes))
         )
 
-    def forward(self, x: Tensor, member: int | None = None) -> Tensor:
+    def forward(self, x: Tensor, member: Member = None) -> Tensor:
         *hidden, last = self.layers
         for layer in hidden:
             x = layer(x, member)

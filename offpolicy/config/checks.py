@@ -99,6 +99,9 @@ def _algorithm_problems(config: Config) -> Iterator[tuple[str, str]]:
     if config.algo.damp_sparse_obs and not config.algo.normalize_obs:
         remedy = "set algo.normalize_obs=true, or algo.damp_sparse_obs=false"
         yield "algo.damp_sparse_obs", f"algo.damp_sparse_obs is part of normalising; {remedy}"
+    if (drawn := config.algo.target_critics or 0) > (critics := config.algo.critics):
+        cause = f"algo.target_critics ({drawn}) is above algo.critics ({critics})"
+        yield "algo.target_critics", f"{cause}, from which they are drawn; lower it, or use null"
     if name in BUILT_IN and config.algo.kwargs:
         yield "algo.kwargs", f"algo.kwargs is for a learner of your own; {name} takes none"
 

@@ -18,6 +18,12 @@ EVERY_PART = {
     "pessimism": 0.5,
     "actor_hidden": (8,),
     "actor_lr": 1e-4,
+    "critics": 3,
+    "target_critics": 2,
+    "target_period": 3,
+    "entropy_backup": False,
+    "max_grad_norm": 0.5,
+    "weight_decay": 0.001,
 }
 
 

@@ -34,5 +34,5 @@ def test_every_algorithm_takes_every_part_and_resumes_exactly(algo):
     results = []
     for one in (learner, resumed):
         one.observe(make_batch(one, seed=2))
-        results.append(one.update(make_batch(one, seed=3)))
+        results.append([one.update(make_batch(one, seed=seed)) for seed in range(3, 7)])
     torch.testing.assert_close(*results, atol=0, rtol=0)

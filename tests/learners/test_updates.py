@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from collectors.support.tree import map_leaves
+from learners.settings import Settings
 from tests.envs import OBSERVATION_SPACES
 from tests.learners import references
 from tests.learners.common import ALGORITHMS, make_batch, make_learner
@@ -19,7 +20,19 @@ SETTINGS |= {"target_noise": 0.9, "target_noise_clip": 1.1, "policy_delay": 2}
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}  # a hundredth of one step of Adam
 
 
-def check_against_reference(learner):
+PARTS = {
+    "one critic": {"critics": 1},
+    "five critics": {"critics": 5},
+    "drawn critics": {"critics": 5, "target_critics": 2},
+    "clipping": {"max_grad_norm": 0.05},
+    "decay": {"weight_decay": 0.5},
+    "period": {"target_period": 3},
+    "no backup": {"entropy_backup": False},
+}
+
+
+def check_against_reference(learner, **unlike):
+    """`unlike` are settings that the reference alone gets."""
     generator = torch.Generator().manual_seed(0)
     for name, tensor in learner.named_parameters():
         if name.startswith("target_"):  # or a target could pass for its network
@@ -28,8 +41,8 @@ def check_against_reference(learner):
     learner.target_critic.register_forward_hook(
         lambda *_: with_gradients.append(torch.is_grad_enabled())
     )
-    reference = getattr(references, type(learner).__name__)(learner)
-    for number in range(1, 5):
+    reference = getattr(references, type(learner).__name__)(learner, **unlike)
+    for number in range(1, 7):
         batch = make_batch(learner, seed=number) | {"weights": torch.rand(16, generator=generator)}
         metrics = learner.update(batch)
         expected = reference.update(learner.with_noise(batch), train_actor=number % 2 == 0)
@@ -45,6 +58,20 @@ def check_against_reference(learner):
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_an_update_is_that_of_its_paper(algo):
     check_against_reference(make_learner(algo, **SETTINGS))
+
+
+@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_each_setting_is_that_of_its_paper(algo, part):
+    check_against_reference(make_learner(algo, **SETTINGS | PARTS[part]))
+
+
+@pytest.mark.parametrize("part", ["drawn critics", "clipping", "decay", "period", "no backup"])
+def test_that_check_fails_if_the_reference_lacks_the_setting(part):
+    *_, name = PARTS[part]
+    learner = make_learner("sac", **SETTINGS | PARTS[part])
+    with pytest.raises(AssertionError, match="not close"):
+        check_against_reference(learner, **{name: getattr(Settings(), name)})
 
 
 class Deletion(ast.NodeTransformer):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from learners.losses.distributions import smooth_target_action, squashed_gaussian
-from learners.losses.targets import project_onto_atoms, td_target, twin_loss
+from learners.losses.targets import project_onto_atoms, squared_error_loss, td_target
 from learners.losses.values import CategoricalValues, ScalarValues
 from learners.settings import Settings
 from tests.learners.common import make_batch, make_learner
@@ -28,9 +28,9 @@ def test_targets_worked_by_hand():
 
 def test_the_twins_loss_worked_by_hand():
     q, target = T([[1.0, 2], [3, 0]]), T([0.0, 0])
-    loss, errors = twin_loss(q, target, None)
+    loss, errors = squared_error_loss(q, target, None)
     assert (loss, errors.tolist()) == (2.5 + 4.5, [2, 1])
-    assert twin_loss(q, target, T([1.0, 0.5]))[0] == 1.5 + 4.5
+    assert squared_error_loss(q, target, T([1.0, 0.5]))[0] == 1.5 + 4.5
 
 
 def test_log_probabilities_agree_with_torch_and_stay_finite_at_fifty():
@@ -61,7 +61,7 @@ def test_target_noise_differs_by_row_and_is_relative_to_each_range():
 
 
 @pytest.mark.parametrize(("pessimism", "expected"), [(1, [1, 2]), (0.5, [1.5, 3]), (0, [2, 4])])
-def test_pessimism_runs_from_the_twins_mean_to_their_minimum(pessimism, expected):
+def test_pessimism_runs_from_the_critics_mean_to_their_minimum(pessimism, expected):
     values = ScalarValues(Settings(pessimism=pessimism))
     assert values.joint_q(T([[1.0, 6], [3, 2]])).tolist() == expected
 
@@ -74,12 +74,12 @@ def test_a_projection_worked_by_hand():
     assert project_onto_atoms(returns * torch.nan, probs, ATOMS).isnan().any()
 
 
-@given(st.integers(0, 999), st.floats(0, 1))
-def test_a_categorical_target_has_the_mean_of_the_scalar_one(seed, pessimism):
+@given(st.integers(0, 999), st.floats(0, 1), st.integers(1, 5))
+def test_a_categorical_target_has_the_mean_of_the_scalar_one(seed, pessimism, critics):
     generator = torch.Generator().manual_seed(seed)
     settings = Settings(atoms=21, value_limit=10, pessimism=pessimism)
     categorical, scalar = CategoricalValues(settings), ScalarValues(settings)
-    logits = 3 * torch.randn(2, 3, 21, generator=generator)
+    logits = 3 * torch.randn(critics, 3, 21, generator=generator)
     rewards, bonus = torch.rand(2, 3, generator=generator)
     batch = {"rewards": rewards, "dones": T([0.0, 1, 1]), "truncated": T([0.0, 1, 0])}
     target = categorical.target(batch, logits, T(0.8), bonus)
