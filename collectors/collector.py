@@ -71,6 +71,7 @@ class CollectorOptions:
     noise_hold: float = 1.0
     whole_episodes: bool = False  # never wait inside an episode
     on_device: bool = False  # the policy takes a simulator's tensors where they are
+    noise_factor: Callable[[int], float] | None = None  # by env step
 
 
 class Collector:
@@ -111,6 +112,9 @@ class Collector:
         claim = self._pacer.claim(self.envs.count, self._options.rollout_len, not self.may_wait)
         if claim.vector_steps:
             self._refresh_weights()
+            if self._options.noise_factor and not claim.random:
+                self._exploration.factor = self._options.noise_factor(claim.first_step)
+                self.report.add_to_mean("rollout/noise_factor", self._exploration.factor, 1)
             with self.envs.scope:
                 self._unstored += self._roll(claim, cut_short)
             if not claim.random:

@@ -23,6 +23,7 @@ class Exploration:
         self._shape = (num_envs, spaces.action_dim)
         self._hold = hold
         self._held: dict[str, np.ndarray] = {}
+        self.factor = 1.0
         self.generator = np.random.default_rng(seed)
 
     def random_actions(self) -> np.ndarray:
@@ -31,7 +32,8 @@ class Exploration:
         return self._holding("actions", self.generator.random(self._shape, np.float32) * 2 - 1)
 
     def noise(self) -> np.ndarray:
-        return self._holding("noise", draw_noise(self.generator, self._spaces, self._shape[0]))
+        noise = self._holding("noise", draw_noise(self.generator, self._spaces, self._shape[0]))
+        return noise if self.factor == 1 else noise * self.factor
 
     def _holding(self, kind: str, fresh: np.ndarray) -> np.ndarray:
         if self._hold > 1:

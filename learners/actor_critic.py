@@ -122,6 +122,13 @@ class ActorCritic(nn.Module):
         self._runner.accelerate(batches, plan)
         return self._runner
 
+    def set_progress(self, progress: float) -> None:
+        settings = self.settings
+        if settings.lr_schedule != "constant":
+            lr = settings.lr_at(progress)
+            self.lr.fill_(lr)
+            self.actor_lr.fill_(lr * (settings.actor_lr or settings.lr) / settings.lr)
+
     def update(self, batch: Batch) -> Metrics:
         """One eager update."""
         train_actor = self.begin_update()

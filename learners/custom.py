@@ -45,6 +45,10 @@ class CustomLearner:
     def observe(self, rows: Batch) -> None:
         self._own.observe(rows)
 
+    def set_progress(self, progress: float) -> None:
+        if hasattr(self._own, "set_progress"):
+            self._own.set_progress(progress)
+
     def policy(self) -> nn.Module:
         return self._own.policy()
 

@@ -98,6 +98,9 @@ class Learner(Protocol):
     def observe(self, rows: Batch) -> None:
         """Count new rows, given on the host, into any statistics."""
 
+    def set_progress(self, progress: float) -> None:
+        """Before each block: the share of the run's env steps that is done."""
+
     def accelerate(self, batches: Batch, plan: RunnerPlan) -> Acceleration | None:
         """Begin to make updates on such batches faster. None if this learner cannot."""
 

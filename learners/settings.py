@@ -11,6 +11,8 @@ from dataclasses import Field, dataclass, field, fields
 from enum import Enum, auto
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from learners.schedules import Curve, Decay
+
 Activation: TypeAlias = Literal["relu", "silu"]
 
 
@@ -70,6 +72,8 @@ class Settings:
     tau: float = setting(0.005, "how far the targets move", POSITIVE_SHARE, Role.TENSOR)
     lr: float = setting(3e-4, "the step size", POSITIVE, Role.TENSOR)
     actor_lr: float | None = setting(None, "the actor's own step size", POSITIVE, Role.TENSOR)
+    lr_schedule: Curve = setting("constant", "how the step sizes fall", Role.HOST)
+    final_lr: float = setting(0.0, "the last step size", at_least(0), Role.HOST)
     max_grad_norm: float | None = setting(None, "where a gradient is clipped", POSITIVE)
     weight_decay: float = setting(0.0, "AdamW's decay", at_least(0))
     target_period: int = setting(1, "the updates between the targets' moves", at_least(1))
@@ -104,6 +108,9 @@ class Settings:
     kwargs: dict[str, Any] = setting({}, "the arguments of your own learner")
     bf16: bool = setting(False, "whether hidden products are rounded", Role.DERIVED)
     seed: int = setting(0, "the seed of weights and noise", Role.DERIVED, Role.HOST)
+
+    def lr_at(self, progress: float) -> float:
+        return Decay(self.lr_schedule, self.lr, self.final_lr).at(progress)
 
     @property
     def drawn_critics(self) -> int:

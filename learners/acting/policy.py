@@ -77,6 +77,11 @@ class TorchPolicy:
         return torch.asarray(values, device=self._device, copy=True, requires_grad=False)
 
 
+def adds_noise(policy: nn.Module) -> bool:
+    """Whether `exploration_noise` sets its spread. Any other policy has a spread of its own."""
+    return isinstance(policy, Policy) and policy.head == "deterministic"
+
+
 def plain_copy(policy: nn.Module) -> nn.Module:
     """On the CPU, in float32, and not to be trained."""
     policy = copy.deepcopy(policy).cpu().requires_grad_(False).eval()

@@ -20,6 +20,7 @@ def problems(config: Config) -> Iterator[tuple[str, str]]:
             yield key, f"{key} is {device!r}, but must be auto, cpu, cuda, cuda:N or mps"
     yield from library_problems(config)
     yield from _algorithm_problems(config)
+    yield from _schedule_problems(config)
     yield from _backend_problems(config)
     if config.eval.video and not config.eval.episodes:
         yield "eval.video", "eval.video films evaluations, so eval.episodes must be above 0"
@@ -106,6 +107,20 @@ def _algorithm_problems(config: Config) -> Iterator[tuple[str, str]]:
         yield "algo.kwargs", f"algo.kwargs is for a learner of your own; {name} takes none"
 
 
+def _schedule_problems(config: Config) -> Iterator[tuple[str, str]]:
+    algo = config.algo
+    for schedule, final in (("lr_schedule", "final_lr"), ("noise_schedule", "final_noise")):
+        if getattr(algo, final) and getattr(algo, schedule) == "constant":
+            remedy = f"set algo.{schedule} to linear or cosine, or algo.{final}=0"
+            yield f"algo.{final}", f"algo.{final} is where a schedule ends; {remedy}"
+    if algo.final_lr > algo.lr:
+        cause = f"algo.final_lr ({algo.final_lr}) is above algo.lr ({algo.lr})"
+        yield "algo.final_lr", f"{cause}, so the step size would rise; lower it"
+    if algo.noise_schedule != "constant" and not algo.exploration_noise:
+        cause = "algo.noise_schedule has no noise to lower, since algo.exploration_noise is 0"
+        yield "algo.noise_schedule", f"{cause}; raise that, or use constant"
+
+
 def _backend_problems(config: Config) -> Iterator[tuple[str, str]]:
     collectors = config.collectors
     if collectors.backend != "ray":
@@ -131,9 +146,13 @@ def learner_problems(config: Config) -> Iterator[tuple[str, str]]:
     """Imports the module of a user's learner."""
     if config.algo.name not in BUILT_IN and not any(_algorithm_problems(config)):
         try:
-            users_learner(config.algo.name, config.algo.kwargs)
+            kind = users_learner(config.algo.name, config.algo.kwargs)
         except ConfigError as error:
             yield "algo.name", str(error)
+            return
+        if config.algo.lr_schedule != "constant" and not hasattr(kind, "set_progress"):
+            cause = f"{config.algo.name} cannot follow algo.lr_schedule"
+            yield "algo.lr_schedule", f"{cause}; give it set_progress(progress), or use constant"
 
 
 def env_problems(config: Config) -> Iterator[tuple[str, str]]:

@@ -88,7 +88,7 @@ UNSUPPORTED: dict[str, tuple[str, tuple[Any, ...]]] = {
         (
             *("optimize_memory_usage", "share_features_extractor", "dropout_rate", "param_resets"),
             *("features_extractor_class", "features_extractor_kwargs", "features_dim"),
-            *("optimizer_class", "optimizer_kwargs", "lr_schedule", "actor_class"),
+            *("optimizer_class", "optimizer_kwargs", "actor_class"),
             *("vector_critic_class", "top_quantiles_to_drop_per_net", "n_quantiles"),
             *("vec_env_wrapper", "monitor_kwargs", "n_eval_envs", "upload_model", "hf_entity"),
         ),
@@ -122,8 +122,10 @@ def typed(key: str, value: Any) -> str:
         convert(key, value)
     except ValueError as error:
         if str(value).startswith("lin_"):
-            constant = str(value).removeprefix("lin_")
-            return f"a schedule is not supported; for a constant, type {key}={constant}"
+            first = str(value).removeprefix("lin_")
+            if key in ("algo.lr", "algo.actor_lr"):
+                return f"type {key}={first} algo.lr_schedule=linear"
+            return f"a schedule is not supported; for a constant, type {key}={first}"
         return f"that is {key}, where this value is not supported ({error})"
     return f"type {key}={as_text(value)}"
 

@@ -11,6 +11,7 @@ from functools import reduce
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+from learners.schedules import Curve
 from learners.settings import (
     POSITIVE,
     POSITIVE_SHARE,
@@ -97,6 +98,8 @@ class AlgoConfig(_LearnerKeys, _AlgoName):
     batch_size: int = setting(256, "the rows in an update", at_least(1))
     n_step: int = setting(1, "the steps of reward in a target", at_least(1))
     noise_hold: float = setting(1.0, "how long exploration noise is kept", at_least(1))
+    noise_schedule: Curve = setting("constant", "how exploration noise falls")
+    final_noise: float = setting(0.0, "the last exploration noise", at_least(0))
 
 
 @dataclass

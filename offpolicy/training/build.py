@@ -12,12 +12,13 @@ from collectors.envs.adapter import Envs
 from collectors.envs.spaces import Spaces
 from collectors.evaluation import EvaluationPlan
 from collectors.goals import GoalFunctions, goal_functions
-from learners.acting.policy import acting_copy, loaded_copy, packed_weights
+from learners.acting.policy import acting_copy, adds_noise, loaded_copy, packed_weights
 from learners.interface import Learner
 from offpolicy.algorithms import make_learner
 from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.failures import attribute_errors_to
 from offpolicy.collection.interface import Collection, CollectorReport, CollectorSetup, EnvInfo
+from offpolicy.collection.noise_schedule import NoiseSchedule
 from offpolicy.collection.pacer import Pacer, chunk_length
 from offpolicy.collection.seeds import EVALUATION_SEED, seed_for
 from offpolicy.config.identity import learning_settings
@@ -145,6 +146,7 @@ class RunBuilder:
             noise_hold=config.algo.noise_hold,
             whole_episodes=finishes_episodes(config, info.num_envs),
             on_device=acting_device != "cpu",
+            noise_factor=NoiseSchedule.of(config, adds_noise(learner.policy())),
         )
         setup = CollectorSetup(
             replay.buffer, fence, pacer, board, policy, options, config.log.trace

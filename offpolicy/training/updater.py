@@ -68,6 +68,7 @@ class Updater:
             self.inside_update = False
         batches, serials = self._source.sample_block(wanted, progress)
         self._accelerate(batches, while_waiting)
+        self._set_progress(progress)
         before, self.inside_update = self.updates, True
         metrics = self._update_block(batches, self._should_stop)
         self.inside_update = False
@@ -96,6 +97,12 @@ class Updater:
     def close(self) -> None:
         if self._acceleration is not None:
             self._acceleration.close()
+
+    def _set_progress(self, progress: float) -> None:
+        self._learner.set_progress(progress)
+        settings = self._learner.settings
+        if settings.lr_schedule != "constant":
+            self._metrics.note_sum("train/learning_rate", settings.lr_at(progress), 1)
 
     def _accelerate(self, batches: Batch, while_waiting: Callable[[], None]) -> None:
         plan, self._unused_plan = self._unused_plan, None

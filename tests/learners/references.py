@@ -4,11 +4,15 @@ They share no code with ours. They take only its first weights, and the same bat
 """
 
 import math
+import warnings
 from dataclasses import replace
 
 import torch
 from torch import nn
 from torch.distributions import Categorical, Normal
+from torch.optim.lr_scheduler import ConstantLR, CosineAnnealingLR, LinearLR
+
+RUN_LENGTH = 6  # in updates
 
 
 def copy_of(network, member=None):
@@ -44,12 +48,25 @@ class Reference:
             for name, lr in (("q", settings.lr), ("actor", settings.actor_lr))
         }
         self.adams["alpha"] = torch.optim.Adam([self.log_alpha], settings.lr)
+        self.schedules = [self.schedule(adam) for adam in self.adams.values()]
         self.updates, self.targets_due = 0, False
+
+    def schedule(self, adam):
+        share = self.settings.final_lr / self.settings.lr
+        if self.settings.lr_schedule == "cosine":
+            return CosineAnnealingLR(adam, RUN_LENGTH, share * adam.defaults["lr"])
+        if self.settings.lr_schedule == "linear":
+            return LinearLR(adam, 1.0, share, RUN_LENGTH)
+        return ConstantLR(adam, 1.0)
 
     def update(self, batch, train_actor):
         self.updates += 1
         self.targets_due |= self.updates % self.settings.target_period == 0
-        return self.step(batch, train_actor)
+        metrics = self.step(batch, train_actor)
+        with warnings.catch_warnings(action="ignore"):  # that the actor has not had a step yet
+            for schedule in self.schedules:
+                schedule.step()
+        return metrics
 
     def descend(self, name, loss):
         self.adams[name].zero_grad()

@@ -26,6 +26,8 @@ PARTS = {
     "drawn critics": {"critics": 5, "target_critics": 2},
     "clipping": {"max_grad_norm": 0.05},
     "decay": {"weight_decay": 0.5},
+    "linear": {"final_lr": 0.002, "lr_schedule": "linear"},
+    "cosine": {"final_lr": 0.002, "lr_schedule": "cosine"},
     "period": {"target_period": 3},
     "no backup": {"entropy_backup": False},
 }
@@ -44,6 +46,7 @@ def check_against_reference(learner, **unlike):
     reference = getattr(references, type(learner).__name__)(learner, **unlike)
     for number in range(1, 7):
         batch = make_batch(learner, seed=number) | {"weights": torch.rand(16, generator=generator)}
+        learner.set_progress((number - 1) / references.RUN_LENGTH)
         metrics = learner.update(batch)
         expected = reference.update(learner.with_noise(batch), train_actor=number % 2 == 0)
         assert metrics.keys() == expected.keys()
@@ -66,7 +69,7 @@ def test_each_setting_is_that_of_its_paper(algo, part):
     check_against_reference(make_learner(algo, **SETTINGS | PARTS[part]))
 
 
-@pytest.mark.parametrize("part", ["drawn critics", "clipping", "decay", "period", "no backup"])
+@pytest.mark.parametrize("part", list(PARTS)[2:])
 def test_that_check_fails_if_the_reference_lacks_the_setting(part):
     *_, name = PARTS[part]
     learner = make_learner("sac", **SETTINGS | PARTS[part])
