@@ -79,6 +79,7 @@ class Settings:
     target_period: int = setting(1, "the updates between the targets' moves", at_least(1))
     critics: int = setting(2, "the number of critics", at_least(1), Role.NETWORKS)
     target_critics: int | None = setting(None, "the critics drawn for a target", at_least(1))
+    network: str = setting("mlp", "the kind of trunk", Role.NETWORKS)
     hidden: tuple[int, ...] = setting((256, 256), "the layers' widths", at_least(1), Role.NETWORKS)
     actor_hidden: tuple[int, ...] | None = setting(
         None, "the actor's own widths", at_least(1), Role.NETWORKS

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from learners.interface import LOG_STD_RANGE, NORMALIZED_LIMIT, Head, Part
-from learners.networks.numpy_trunks import NumpyMLP
+from learners.networks.numpy_trunks import NumpyTrunk
 
 
 class NumpyPolicy:
@@ -15,7 +15,7 @@ class NumpyPolicy:
     def __init__(
         self,
         parts: Sequence[Part],
-        trunk: NumpyMLP,
+        trunk: NumpyTrunk,
         shapes: Mapping[str, tuple[int, ...]],
         head: Head,
         exploration_noise: float,

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, nn
 
-from learners.networks.numpy_trunks import NumpyMLP
+from learners.networks.numpy_trunks import NumpyMLP, NumpyResidual, NumpyTrunk
 from learners.settings import Activation, Settings
 
 ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
@@ -22,17 +22,20 @@ class Trunk(nn.Module):
     def forward(self, x: Tensor, member: Member = None) -> Tensor:
         raise NotImplementedError
 
-    def numpy_form(self) -> NumpyMLP | None:
+    def numpy_form(self) -> NumpyTrunk | None:
         """The same function without torch, if there is one. Otherwise collectors act in torch."""
         return None
 
 
 def actor_trunk(inputs: int, outputs: int, settings: Settings) -> Trunk:
-    return MLP([inputs, *(settings.actor_hidden or settings.hidden), outputs], settings.bf16)
+    sizes = [inputs, *(settings.actor_hidden or settings.hidden), outputs]
+    return (Residual if settings.network == "residual" else MLP)(sizes, settings.bf16)
 
 
 def critic_trunk(inputs: int, outputs: int, settings: Settings) -> Trunk:
     sizes, members = [inputs, *settings.hidden, outputs], (settings.critics,)
+    if settings.network == "residual":
+        return Residual(sizes, settings.bf16, members, settings.critic_activation)
     return MLP(sizes, settings.bf16, members, settings.critic_activation, settings.layer_norm)
 
 
@@ -83,11 +86,46 @@ class MLP(Trunk):
         *hidden, last = self.layers
         for layer in hidden:
             x = layer(x, member)
-            if self.layer_norm:  # with no gain and no bias of its own
-                x = nn.functional.layer_norm(x.float(), x.shape[-1:])
-            x = self.activation(x)
+            x = self.activation(normalized(x) if self.layer_norm else x)
         return last(x, member)
 
     def numpy_form(self) -> NumpyMLP | None:
         plain = isinstance(self.activation, nn.ReLU) and not self.layer_norm
         return NumpyMLP() if plain else None
+
+
+class Residual(Trunk):
+    """Blocks that each normalise a stream and add to it, as in SimBa (Lee et al. 2025).
+
+    `sizes` are the inputs, the stream's width, the width inside each block, and the outputs.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        bf16: bool,
+        members: tuple[int, ...] = (),
+        activation: Activation = "relu",
+    ) -> None:
+        super().__init__()
+        inputs, width, *inner, outputs = sizes
+        self.activation = ACTIVATIONS[activation]()
+        self.layers = nn.ModuleList([Dense(inputs, width, members, False)])
+        for size in inner:
+            self.layers += [Dense(width, size, members, bf16), Dense(size, width, members, bf16)]
+        self.layers.append(Dense(width, outputs, members, False))
+
+    def forward(self, x: Tensor, member: Member = None) -> Tensor:
+        first, *inner, last = self.layers
+        x = first(x, member)
+        for widen, narrow in zip(inner[::2], inner[1::2], strict=True):
+            x = x + narrow(self.activation(widen(normalized(x), member)), member)
+        return last(normalized(x), member)
+
+    def numpy_form(self) -> NumpyResidual | None:
+        return NumpyResidual() if isinstance(self.activation, nn.ReLU) else None
+
+
+def normalized(x: Tensor) -> Tensor:
+    """Layer normalisation, with no gain and no bias of its own."""
+    return nn.functional.layer_norm(x.float(), x.shape[-1:])

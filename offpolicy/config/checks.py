@@ -6,7 +6,7 @@ from functools import partial
 
 from collectors.envs.simulators.libraries import LIBRARIES
 from offpolicy.config.algorithms import BUILT_IN, users_learner
-from offpolicy.config.schema import Config
+from offpolicy.config.schema import Config, value_of
 from offpolicy.config.simulators import library_problems
 from offpolicy.config.spelling import did_you_mean
 from offpolicy.errors import ConfigError
@@ -100,6 +100,11 @@ def _algorithm_problems(config: Config) -> Iterator[tuple[str, str]]:
     if config.algo.damp_sparse_obs and not config.algo.normalize_obs:
         remedy = "set algo.normalize_obs=true, or algo.damp_sparse_obs=false"
         yield "algo.damp_sparse_obs", f"algo.damp_sparse_obs is part of normalising; {remedy}"
+    for key in ("algo.hidden", "algo.actor_hidden"):
+        widths = value_of(config, key)
+        if config.algo.network == "residual" and widths is not None and len(widths) < 2:
+            cause = f"a residual network needs two widths or more in {key}"
+            yield key, f"{cause}: the stream's, and then one for the inside of each block"
     if (drawn := config.algo.target_critics or 0) > (critics := config.algo.critics):
         cause = f"algo.target_critics ({drawn}) is above algo.critics ({critics})"
         yield "algo.target_critics", f"{cause}, from which they are drawn; lower it, or use null"

@@ -15,6 +15,20 @@ from torch.optim.lr_scheduler import ConstantLR, CosineAnnealingLR, LinearLR
 RUN_LENGTH = 6  # in updates
 
 
+class Block(nn.Sequential):
+    """Lee et al. 2025, arXiv:2410.09754, section 4, with no gain in the normalisation."""
+
+    def __init__(self, widen, narrow):
+        super().__init__(norm_before(widen), widen, nn.ReLU(), narrow)
+
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+def norm_before(linear):
+    return nn.LayerNorm(linear.in_features, elementwise_affine=False)
+
+
 def copy_of(network, member=None):
     layers = []
     for dense in network.mlp.layers:
@@ -22,6 +36,9 @@ def copy_of(network, member=None):
         linear = nn.Linear(*weight.shape)
         linear.load_state_dict({"weight": weight.T, "bias": bias[0]})
         layers += [linear, nn.ReLU()]
+    if type(network.mlp).__name__ == "Residual":
+        first, *inner, last = layers[::2]
+        return nn.Sequential(first, *map(Block, inner[::2], inner[1::2]), norm_before(last), last)
     return nn.Sequential(*layers[:-1])
 
 

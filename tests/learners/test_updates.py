@@ -23,6 +23,7 @@ CLOSE = {"atol": 1e-4, "rtol": 1e-4}  # a hundredth of one step of Adam
 PARTS = {
     "one critic": {"critics": 1},
     "five critics": {"critics": 5},
+    "residual": {"network": "residual", "hidden": (8, 12, 10), "critics": 3, "target_critics": 1},
     "drawn critics": {"critics": 5, "target_critics": 2},
     "clipping": {"max_grad_norm": 0.05},
     "decay": {"weight_decay": 0.5},
@@ -69,7 +70,7 @@ def test_each_setting_is_that_of_its_paper(algo, part):
     check_against_reference(make_learner(algo, **SETTINGS | PARTS[part]))
 
 
-@pytest.mark.parametrize("part", list(PARTS)[2:])
+@pytest.mark.parametrize("part", list(PARTS)[3:])
 def test_that_check_fails_if_the_reference_lacks_the_setting(part):
     *_, name = PARTS[part]
     learner = make_learner("sac", **SETTINGS | PARTS[part])

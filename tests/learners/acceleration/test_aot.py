@@ -29,7 +29,7 @@ def accelerated(learner, **changes):
     ids=["sac", "td3", "discrete pixels"],
 )
 def test_compiled_and_eager_updates_agree(algo, observation):
-    parts = EVERY_PART | {"atoms": 11} if algo == "td3" else {}
+    parts = {"sac": {"network": "residual"}, "td3": EVERY_PART | {"atoms": 11}}.get(algo, {})
     builder = make_learner(algo, observation, **parts)
     threaded = algo == "sac"
     runner = accelerated(builder, threaded=threaded)

@@ -17,7 +17,8 @@ from tests.learners.common import ALGORITHMS, make_batch, make_learner
 @pytest.mark.parametrize("algo", ALGORITHMS)
 @pytest.mark.parametrize("name", OBSERVATION_SPACES)
 def test_a_collectors_copy_acts_as_the_learners_policy(algo, name):
-    learner = make_learner(algo, OBSERVATION_SPACES[name], normalize_obs=True)
+    parts = {"network": "residual", "hidden": (8, 12, 10)} if name == "nested" else {}
+    learner = make_learner(algo, OBSERVATION_SPACES[name], normalize_obs=True, **parts)
     batch, copy = make_batch(learner), acting_copy(learner.policy())
     learner.observe(batch)
     learner.update(batch)
