@@ -1,22 +1,18 @@
 """Runs a block of updates, with its gather and its noise, as one launch of a CUDA graph."""
 
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
+from learners.acceleration.agreement import require_agreement, undone
 from learners.acceleration.graph import (
-    Runner,
     Steppable,
     batch_like,
     batch_tensors,
     example_batch,
-    run_eagerly,
     state_tensors,
     step_variants,
     trace,
@@ -29,10 +25,6 @@ from learners.interface import Batch, Metrics
 Recording: TypeAlias = tuple[Callable[[], None], Metrics]
 # Its second argument says whether the work has operations that no earlier recording had.
 Recorder: TypeAlias = Callable[[Callable[[], Metrics], bool], Recording]
-
-TOLERANCE = 0.05  # finds a broken capture, and allows for bf16 and TF32 rounding
-# Adam's first steps have one size whatever the gradient's, so rounding reverses some of them.
-MOVE_TOLERANCE = 0.5
 
 
 class CudaRecorder:
@@ -56,10 +48,6 @@ class CudaRecorder:
         return graph.replay, outputs
 
 
-class CaptureError(RuntimeError):
-    pass
-
-
 class CapturedBlocks:
     """A runner. It records a graph for each length of block and place in the actor's period.
 
@@ -68,7 +56,7 @@ class CapturedBlocks:
 
     def __init__(self, learner: Steppable, batches: Batch, fuse: bool, record: Recorder) -> None:
         self._learner, self._record = learner, record
-        with _undone(learner):
+        with undone(learner):
             self._steps = {
                 variant: _fused_step(learner, example_batch(learner, batches), variant)
                 if fuse
@@ -79,7 +67,7 @@ class CapturedBlocks:
         self._inputs: dict[object, list[Tensor]] = {}
         self._recordings: dict[object, Recording] = {}
         self._checked = False
-        _require_agreement(learner, self, batches)
+        require_agreement(learner, self, batches)
         self._checked = True
 
     def __call__(self, batches: Batch, should_stop: Callable[[], bool]) -> Metrics:
@@ -92,7 +80,7 @@ class CapturedBlocks:
             self._inputs[form] = [torch.zeros_like(tensor) for tensor in sources]
         if (form, phase) not in self._recordings:
             work = partial(self._block, lazy.build, batch_like(lazy.sources, self._inputs[form]))
-            with _undone(learner):
+            with undone(learner):
                 self._recordings[form, phase] = self._record(
                     partial(work, phase), not self._checked
                 )
@@ -112,55 +100,9 @@ class CapturedBlocks:
         return update_each(lambda batch: next(steps)(batch), unstack(batches), lambda: False)
 
 
-def _require_agreement(learner: Steppable, runner: Runner, batches: Batch) -> None:
-    """One update of each kind, in all that it does, and then the beginning of the whole block."""
-    single = batch_like(batches, [tensor[:1] for tensor in batch_tensors(batches)])
-    trials = [(single, done) for done in {0, learner.settings.policy_delay - 1}]
-    for block, done in [*trials, (batches, learner.updates)]:
-        metrics, moves = _trial(learner, runner, block, done)
-        plain_metrics, plain_moves = _trial(learner, partial(run_eagerly, learner), block, done)
-        for name, expected in plain_metrics.items():
-            if not metrics[name][0].allclose(expected[0], TOLERANCE, TOLERANCE):
-                raise CaptureError(f"its {name} differs from the plain update's")
-        for name, expected in plain_moves.items():
-            if block is single and not _moved_alike(moves[name], expected):
-                raise CaptureError(f"it does not change {name} as the plain update does")
-
-
-def _moved_alike(found: Tensor, expected: Tensor) -> bool:
-    if len(expected) == 1:  # rounding alone can reverse a single number whose gradient is near zero
-        return bool(found.any() == expected.any())
-    return bool((found - expected).norm() <= MOVE_TOLERANCE * expected.norm())
-
-
-def _trial(
-    learner: Steppable, runner: Runner, batches: Batch, updates_done: int
-) -> tuple[Metrics, dict[str, Tensor]]:
-    """A block's metrics, and how it moved the learner's tensors, with a network's layers joined."""
-    moves: dict[str, list[Tensor]] = defaultdict(list)
-    with _undone(learner) as before:
-        learner.updates = updates_done
-        metrics = runner(batches, lambda: False)
-        for (name, tensor), old in zip(learner.tensors().items(), before, strict=True):
-            moves[re.sub(r"[._]\d.*", "", name)].append((tensor.detach() - old).flatten())
-    return metrics, {name: torch.cat(pieces) for name, pieces in moves.items()}
-
-
 def _fused_step(
     learner: Steppable, example: Batch, train_actor: bool
 ) -> Callable[[Batch], Metrics]:
     graph, names = trace(learner, example, train_actor)
     compiled, state = torch.compile(graph, fullgraph=True, dynamic=False), state_tensors(learner)
     return lambda batch: dict(zip(names, compiled(*state, *batch_tensors(batch)), strict=True))
-
-
-@contextmanager
-def _undone(learner: Steppable) -> Iterator[list[Tensor]]:
-    """Warming up, tracing and checking really update the weights."""
-    tensors, updates = state_tensors(learner), learner.updates
-    before = [tensor.clone() for tensor in tensors]
-    try:
-        yield before
-    finally:
-        copy_all(tensors, before)
-        learner.updates = updates

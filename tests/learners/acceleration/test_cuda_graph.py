@@ -7,7 +7,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from collectors.support.tree import leaves, map_leaves
 from learners.acceleration import runners
-from learners.acceleration.cuda_graph import CapturedBlocks, CaptureError
+from learners.acceleration.agreement import DisagreementError
+from learners.acceleration.cuda_graph import CapturedBlocks
 from learners.acceleration.graph import trace
 from learners.blocks import LazyBatch
 from learners.noise import Noise
@@ -110,7 +111,7 @@ def test_every_tensor_of_a_block_is_on_the_learners_device(
     block = make_block(learner, 2)
     if every_part:
         block |= dict.fromkeys(("weights", "discounts"), block["rewards"])
-    monkeypatch.setattr("learners.acceleration.cuda_graph._require_agreement", lambda *_: None)
+    monkeypatch.setattr("learners.acceleration.cuda_graph.require_agreement", lambda *_: None)
     captured = CapturedBlocks(learner, block, False, lambda work, _: (lambda: None, work()))
     with OnlyOnMeta():
         for run in (learner.update_block, captured):
@@ -185,7 +186,7 @@ def test_a_capture_that_leaves_anything_out_is_refused(frozen):
         return work, {name: value.clone() for name, value in work().items()}
 
     record, named = (record_badly, frozen[:-1]) if kept else (record_stale_inputs, "differs")
-    with pytest.raises(CaptureError, match=named):
+    with pytest.raises(DisagreementError, match=named):
         CapturedBlocks(learner, make_block(learner, 2), False, record)
     torch.testing.assert_close(learner.state_dict(), untouched.state_dict(), atol=0, rtol=0)
 
