@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from learners.networks.network import Network
 from learners.networks.size import Size, size_of
 from learners.noise import Noise
 from learners.optim import STEPS_FROM_TINY_TO_DENORMAL, Adam, TargetPeriod
-from learners.settings import Role, Settings, names_with
+from learners.settings import Role, Settings, names_with, users_modules
 
 
 class State(NamedTuple):
@@ -50,7 +51,8 @@ class ActorCritic(nn.Module):
         self.settings = settings
         self.device = torch.device(device)
         self.updates = 0
-        self.observes = settings.normalize_obs or settings.normalize_rewards
+        has_own = type(self).observe is not ActorCritic.observe
+        self.observes = has_own or settings.normalize_obs or settings.normalize_rewards
         self._runner = StepRunner(self)
         weight_seed, noise_seed = map(int, np.random.SeedSequence(settings.seed).generate_state(2))
         has_images = any(part.kind == "image" for part in (*spaces.actor, *spaces.critic))
@@ -75,8 +77,9 @@ class ActorCritic(nn.Module):
 
     @classmethod
     def size(cls, spaces: Spaces, settings: Settings) -> Size:
-        """The trained parameters, and an update's work. The networks are built without memory."""
-        with torch.device("meta"):
+        """The trained parameters, and an update's work. Our networks are built without memory."""
+        device = "cpu" if users_modules(settings) else "meta"
+        with torch.device(device), torch.random.fork_rng(devices=[]):
             actor = size_of(Policy(spaces, settings, cls.head))
             inputs = Inputs(spaces.critic or spaces.actor, settings)
             critic = size_of(Critics(inputs, spaces, settings))
@@ -107,6 +110,11 @@ class ActorCritic(nn.Module):
 
     def step(self, batch: Batch, train_actor: bool) -> Metrics:
         raise NotImplementedError
+
+    @property
+    def has_users_code(self) -> bool:
+        is_ours = type(self).__module__.startswith("learners.")
+        return not is_ours or bool(users_modules(self.settings))
 
     @property
     def actor(self) -> Network:
@@ -156,6 +164,14 @@ class ActorCritic(nn.Module):
             states.append(State(actor, critic))
         return states[0], states[1]
 
+    def policy_actions(self, state: State, noise: Tensor | None = None) -> Tensor:
+        """[batch, action_dim], with the actor's gradient. Without noise they are deterministic."""
+        return self.acting.choose(self.actor(state.actor), noise)
+
+    def q_values(self, state: State, actions: Tensor) -> Tensor:
+        """[critics, batch], for scalar and categorical critics alike."""
+        return self.values.q(self.critic(state.critic, actions))
+
     def critic_metrics(self, loss: Tensor, outputs: Tensor, errors: Tensor) -> Metrics:
         """For a step that is written in one piece."""
         return self.values.metrics(outputs, errors) | {"critic_loss": loss.detach()}
@@ -197,4 +213,6 @@ def frozen_copy(network: Network) -> Network:
 
 
 def detached(metrics: Metrics) -> Metrics:
-    return {name: value.detach() for name, value in metrics.items()}
+    """A subclass may also have added plain numbers."""
+    as_float = partial(torch.as_tensor, dtype=torch.float32, device=metrics["errors"].device)
+    return {name: as_float(value).detach() for name, value in metrics.items()}

@@ -1,7 +1,5 @@
 """Runs a learner of the user's own, which has only the four methods of the contract."""
 
-import io
-import pickle
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,6 +8,7 @@ from torch import Tensor, nn
 
 from learners.blocks import unstack, update_each
 from learners.interface import Batch, Metrics, RunnerPlan, Spaces
+from learners.rehearsal import stored_and_read
 from learners.settings import Settings
 
 
@@ -26,7 +25,7 @@ class CustomLearner:
         self.observes = hasattr(self._own, "observe")
         if not isinstance(self._own.policy(), nn.Module):
             raise TypeError("its policy() must return a torch.nn.Module")
-        _require_storable(self._own.state_dict())
+        stored_and_read(self._own.state_dict())
 
     def update_block(self, batches: Batch, should_stop: Callable[[], bool]) -> Metrics:
         return update_each(self._update, unstack(batches), should_stop)
@@ -65,19 +64,6 @@ class CustomLearner:
 
     def load_weights(self, state: Mapping[str, Any]) -> None:
         self._own.load_state_dict(state["own"])
-
-
-def _require_storable(state: Any) -> None:
-    """Found now, and not when the first checkpoint turns out to be unreadable."""
-    file = io.BytesIO()
-    try:
-        torch.save(state, file)
-        torch.load(io.BytesIO(file.getvalue()), weights_only=True)
-    except (pickle.PickleError, AttributeError):
-        raise TypeError(
-            "its state_dict() must hold only tensors and plain data; turn NumPy values and other "
-            "objects into those"
-        ) from None
 
 
 def _tensors_in(value: Any) -> list[Tensor]:

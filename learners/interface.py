@@ -24,6 +24,10 @@ LOG_STD_RANGE = (-20.0, 2.0)  # as in the SAC authors' code
 NORMALIZED_LIMIT = 10.0  # a feature that was constant so far must not swamp the rest
 
 
+class UnusablePartError(ValueError):
+    """A user's module or subclass cannot be trained. The message has the cause and the remedy."""
+
+
 class Part(Protocol):
     """One array of an observation. The only part of a plain observation has the name ''."""
 

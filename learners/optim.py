@@ -27,7 +27,7 @@ class Adam(nn.Module):
     ) -> None:
         super().__init__()
         self.max_grad_norm, self.weight_decay = max_grad_norm, weight_decay
-        self.trained = list(parameters)
+        self.trained = [parameter for parameter in parameters if parameter.requires_grad]
         self.register_buffer("steps", torch.zeros(()))
         for index, parameter in enumerate(self.trained):
             self.register_buffer(f"mean_{index}", torch.zeros_like(parameter))
@@ -35,7 +35,8 @@ class Adam(nn.Module):
 
     def minimize(self, loss: Tensor, lr: Tensor) -> None:
         """Take one step. Only the gradients of this optimiser's parameters are computed."""
-        gradients = [gradient.contiguous() for gradient in torch.autograd.grad(loss, self.trained)]
+        found = torch.autograd.grad(loss, self.trained, materialize_grads=True)
+        gradients = [gradient.contiguous() for gradient in found]
         _, *moments = self.buffers()
         with torch.no_grad():
             if self.max_grad_norm:

@@ -14,6 +14,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from learners.schedules import Curve, Decay
 
 Activation: TypeAlias = Literal["relu", "silu"]
+# What these settings may name, beside a user's `module:Class`.
+OUR_MODULES = {"network": ("mlp", "residual"), "encoder": ("auto",)}
 
 
 class Role(Enum):
@@ -80,6 +82,7 @@ class Settings:
     critics: int = setting(2, "the number of critics", at_least(1), Role.NETWORKS)
     target_critics: int | None = setting(None, "the critics drawn for a target", at_least(1))
     network: str = setting("mlp", "the kind of trunk", Role.NETWORKS)
+    encoder: str = setting("auto", "what reads the observation", Role.NETWORKS)
     hidden: tuple[int, ...] = setting((256, 256), "the layers' widths", at_least(1), Role.NETWORKS)
     actor_hidden: tuple[int, ...] | None = setting(
         None, "the actor's own widths", at_least(1), Role.NETWORKS
@@ -121,3 +124,9 @@ class Settings:
 
 def names_with(*roles: Role) -> list[str]:
     return [declared.name for declared in fields(Settings) if has_role(declared, *roles)]
+
+
+def users_modules(settings: Any) -> dict[str, str]:
+    """Their names by config key, from a `Settings` or from a config's `algo`."""
+    names = {key: getattr(settings, key) for key in OUR_MODULES}
+    return {f"algo.{key}": name for key, name in names.items() if name not in OUR_MODULES[key]}

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from collectors.rollout import RolloutBuffer
     from collectors.shmem.vector_env import ShmemVectorEnv
     from learners.losses.targets import bootstrap_mask
+    from learners.sac import SAC
+    from learners.td3 import TD3
     from offpolicy.deploy.policy import load_policy
     from offpolicy.errors import ConfigError, TrainingError
     from offpolicy.replay.buffer import ReplayBuffer
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from offpolicy.training.api import train
 
 __all__ = [
+    "SAC",
+    "TD3",
     "ConfigError",
     "ReplayBuffer",
     "RolloutBuffer",
@@ -33,7 +37,9 @@ _MODULES = {
     "ReplayBuffer": "offpolicy.replay.buffer",
     "RolloutBuffer": "collectors.rollout",
     "RolloutRingBuffer": "offpolicy.replay.rollout_ring",
+    "SAC": "learners.sac",
     "ShmemVectorEnv": "collectors.shmem.vector_env",
+    "TD3": "learners.td3",
     "TrainingError": "offpolicy.errors",
     "bootstrap_mask": "learners.losses.targets",
     "load_policy": "offpolicy.deploy.policy",

@@ -1,5 +1,10 @@
 """From an algorithm's name to its learner, and from stored weights to its policy."""
 
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,12 +15,18 @@ from learners.acting.policy import Policy
 from learners.actor_critic import ActorCritic
 from learners.custom import CustomLearner
 from learners.discrete_sac import DiscreteSAC
-from learners.interface import Learner
+from learners.interface import Batch, Learner, UnusablePartError
 from learners.networks.size import Size
+from learners.rehearsal import rehearse
 from learners.sac import SAC
-from learners.settings import Settings
+from learners.settings import Settings, users_modules
 from learners.td3 import TD3
-from offpolicy.config.algorithms import BUILT_IN, users_learner
+from offpolicy.config.algorithms import (
+    BUILT_IN,
+    changed_algorithm,
+    require_torch_module,
+    users_learner,
+)
 from offpolicy.config.schema import Config, learner_settings
 from offpolicy.errors import ConfigError
 
@@ -30,22 +41,78 @@ def learner_class(name: str, spaces: Spaces) -> type[ActorCritic]:
 
 
 def learner_size(config: Config, spaces: Spaces) -> Size:
-    """A user's class is built only once, so SAC with the same settings stands in for it."""
-    return learner_class(config.algo.name, spaces).size(spaces, learner_settings(config))
+    """For a user's class, SAC with the same settings stands in."""
+    with _naming_users_code(config.algo.name, settings := learner_settings(config)):
+        return learner_class(config.algo.name, spaces).size(spaces, settings)
 
 
 def make_learner(
     name: str, spaces: Spaces, settings: Settings, device: torch.device | str
 ) -> Learner:
+    with _naming_users_code(name, settings):
+        if name in BUILT_IN and not users_modules(settings):
+            return learner_class(name, spaces)(spaces, settings, device)
+        if kind := _class_with_our_step(name, spaces, settings):
+            return _seeded(kind, spaces, settings, device, settings.seed)
+        return CustomLearner(users_learner(name, settings.kwargs), spaces, settings, device)
+
+
+def check_users_code(config: Config, spaces: Spaces, example: Callable[[], Batch]) -> None:
+    """Rehearse a step that holds any. `example` makes a batch."""
+    name, settings = config.algo.name, learner_settings(config)
+    if name in BUILT_IN and not users_modules(settings):
+        return
+    with _naming_users_code(name, settings), torch.random.fork_rng(devices=[]):
+        if kind := _class_with_our_step(name, spaces, settings):
+            make = partial(_seeded, kind, spaces, settings, "cpu")
+            rehearse(make, example(), may_draw=config.compile is False)
+
+
+def _class_with_our_step(name: str, spaces: Spaces, settings: Settings) -> type | None:
     if name in BUILT_IN:
-        return learner_class(name, spaces)(spaces, settings, device)
+        return learner_class(name, spaces)
     kind = users_learner(name, settings.kwargs)
+    if not changed_algorithm(kind):
+        return None
+    if spaces.discrete:
+        raise ConfigError(
+            f"{name} needs continuous actions, as offpolicy.SAC and offpolicy.TD3 do, but the "
+            "action space is Discrete. Use algo.name=sac, or write a whole learner"
+        )
+    return kind
+
+
+def _seeded(
+    kind: type, spaces: Spaces, settings: Settings, device: torch.device | str, seed: int
+) -> ActorCritic:
+    """A user's code may draw from the global generator, and may add tensors on any device."""
+    torch.manual_seed(seed)
+    settings = replace(settings, seed=seed)
+    return kind(spaces, settings, torch.device(device), **settings.kwargs).to(device)
+
+
+@contextmanager
+def _naming_users_code(name: str, settings: Settings) -> Iterator[None]:
+    modules = users_modules(settings)
+    for key, module in modules.items():
+        require_torch_module(key, module)
+    parts = [f"the learner {name}"] * (name not in BUILT_IN) + [*map("=".join, modules.items())]
     try:
-        return CustomLearner(kind, spaces, settings, device)
-    except torch.OutOfMemoryError:
+        yield
+    except (ConfigError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        raise ConfigError(f"the learner {name} cannot be used: {error!r}") from error
+        if not parts:
+            raise
+        cause = error if isinstance(error, UnusablePartError) else f"{error!r}, {_origin(error)}"
+        raise ConfigError(f"{' with '.join(parts)} cannot be used: {cause}") from error
+
+
+def _origin(error: Exception) -> str:
+    """The last line outside torch."""
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = [one for one in frames if not one.filename.startswith(torch.__path__[0])][-1]
+    return f"at line {frame.lineno} of {frame.filename}"
 
 
 def policy_of(content: dict[str, Any]) -> tuple[nn.Module, Spaces]:
@@ -55,8 +122,25 @@ def policy_of(content: dict[str, Any]) -> tuple[nn.Module, Spaces]:
     policy: nn.Module
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random stream alone
         if name in BUILT_IN:
-            policy = Policy(spaces, settings, learner_class(name, spaces).head)
+            with _naming_users_code(name, settings):
+                policy = Policy(spaces, settings, learner_class(name, spaces).head)
         else:
             policy = make_learner(name, spaces, settings, "cpu").policy()
-    policy.load_state_dict(content["policy"])
+    with fitting_stored_weights(name, settings):
+        policy.load_state_dict(content["policy"])
     return policy, spaces
+
+
+@contextmanager
+def fitting_stored_weights(name: str, settings: Settings) -> Iterator[None]:
+    """A user's classes may have been edited since the weights were stored."""
+    classes = [name] * (name not in BUILT_IN) + list(users_modules(settings).values())
+    try:
+        yield
+    except RuntimeError as error:
+        if not classes or isinstance(error, torch.OutOfMemoryError):
+            raise
+        raise ConfigError(
+            f"the stored weights do not fit {' with '.join(classes)}. Restore the code that the "
+            f"run was trained with. {' '.join(str(error).split())}"
+        ) from error

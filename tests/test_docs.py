@@ -1,4 +1,6 @@
 import re
+import sys
+from types import ModuleType
 
 import pytest
 import yaml
@@ -20,11 +22,12 @@ RELEASED = (ROOT / "tests/stored/release-1/docs.md").read_text()
         for name in WITH_EXAMPLES
     ],
 )
-def test_the_examples_run(name):
+def test_the_examples_run(name, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", PAGES[name].read_text(), re.DOTALL)
     if name != "replay.md" and all(block in RELEASED for block in blocks):
         pytest.skip("the release's tests run these same examples")
-    code, names = "\n".join(blocks), {}
+    monkeypatch.setitem(sys.modules, "__main__", script := ModuleType("__main__"))
+    code, names = "\n".join(blocks), vars(script)
     exec(compile(code, name, "exec"), names)
     assert names.keys() & set(offpolicy.__all__)
 

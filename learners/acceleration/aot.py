@@ -5,9 +5,7 @@ process does that, so learning goes on meanwhile, and a later run loads the libr
 milliseconds without importing the compiler.
 """
 
-import contextlib
 import os
-import pickle
 import shutil
 import signal
 import subprocess
@@ -16,6 +14,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import cloudpickle
 import torch
 
 from learners.acceleration import cache
@@ -41,11 +40,13 @@ def variant_folder(entry: Path, train_actor: bool) -> Path:
 class CompiledStep:
     """A runner for batches like the given ones, once `load` has returned true."""
 
-    def __init__(self, learner: Steppable, batches: Batch, threaded: bool) -> None:
+    def __init__(
+        self, learner: Steppable, batches: Batch, threaded: bool, fingerprint: str
+    ) -> None:
         self._learner, batch = learner, example_batch(learner, batches)
-        self._job = (type(learner), learner.spaces, learner.settings, _zeros_like(batch), threaded)
+        self._job = (learner, _zeros_like(batch), threaded, fingerprint)
         self._shapes = [tensor.shape for tensor in batch_tensors(batch)]
-        self._folder = cache.entry_for(learner, batch, threaded)
+        self._folder = cache.entry_for(learner, batch, threaded, fingerprint)
         self._variants = step_variants(learner)
         self._state = state_tensors(learner)
         self._libraries: dict[bool, tuple[Callable[..., list[torch.Tensor]], list[str]]] = {}
@@ -84,18 +85,18 @@ class CompiledStep:
     def start_building(self) -> None:
         self.failure = None
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - read when the builder ends
-        self._builder = subprocess.Popen(
-            [sys.executable, "-P", "-m", "learners.acceleration.aot_build"],
-            stdin=subprocess.PIPE,
-            stdout=self._log,
-            stderr=self._log,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-            process_group=0,  # so that the compiler's own children can be ended with it
-        )
-        assert self._builder.stdin is not None
-        with contextlib.suppress(BrokenPipeError):
-            pickle.dump((self._folder, *self._job), self._builder.stdin)
-            self._builder.stdin.flush()
+        with tempfile.TemporaryFile() as job:  # a pipe would block until the builder has started
+            cloudpickle.dump((self._folder, *self._job), job)
+            job.seek(0)
+            self._builder = subprocess.Popen(
+                [sys.executable, "-P", "-m", "learners.acceleration.aot_build", str(job.fileno())],
+                stdin=subprocess.PIPE,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[job.fileno()],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                process_group=0,  # so that the compiler's own children can be ended with it
+            )
 
     def building(self) -> bool:
         if self._builder is not None and self._builder.poll() is not None:

@@ -15,6 +15,7 @@ import torch
 
 from learners.acceleration import cache, products
 from learners.acceleration.aot import LIBRARY, OUTPUTS, variant_folder
+from learners.acceleration.fingerprint import fingerprint
 from learners.acceleration.graph import (
     Steppable,
     batch_tensors,
@@ -60,13 +61,16 @@ def leave_with_parent(scratch: Path) -> None:
 
 
 def main() -> None:
-    folder, kind, spaces, settings, batch, threaded = pickle.load(sys.stdin.buffer)
+    with open(int(sys.argv[1]), "rb") as job:
+        folder, learner, batch, threaded, expected = pickle.load(job)
     folder.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix="building-", dir=folder.parent))
     threading.Thread(target=leave_with_parent, args=(scratch,), daemon=True).start()
     torch.set_num_threads(1)
     try:
-        build(kind(spaces, settings, "cpu"), batch, threaded, scratch)
+        if fingerprint(learner, batch) != expected:  # this process has imported it afresh
+            sys.exit("its code has changed since the run imported it")
+        build(learner, batch, threaded, scratch)
         with contextlib.suppress(OSError):  # another run may have finished the same job first
             scratch.rename(folder)
     finally:

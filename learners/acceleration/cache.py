@@ -21,7 +21,7 @@ def cache_root() -> Path:
     return Path(os.environ.get("OFFPOLICY_CACHE") or Path(home) / "offpolicy")
 
 
-def entry_for(learner: Steppable, batch: Batch, threaded: bool) -> Path:
+def entry_for(learner: Steppable, batch: Batch, threaded: bool, fingerprint: str) -> Path:
     """Its name is a digest of all that a library depends on: code, shapes, settings and the CPU."""
     outside = names_with(Role.TENSOR, Role.HOST, Role.ACTING)
     settings = {name: x for name, x in asdict(learner.settings).items() if name not in outside}
@@ -29,7 +29,7 @@ def entry_for(learner: Steppable, batch: Batch, threaded: bool) -> Path:
     sides = (learner.spaces.actor, learner.spaces.critic, learner.spaces.action_dim)
     facts = (type(learner), learner, settings, sides, tensors, step_variants(learner), threaded)
     # A home folder may be shared by machines whose CPUs have different instructions.
-    code = (torch.__version__, _digest(SOURCES, "*.py"), _digest(SOURCES, "*.cpp"))
+    code = (torch.__version__, _digest(SOURCES, "*.py"), _digest(SOURCES, "*.cpp"), fingerprint)
     described = repr((facts, code, sorted(cpu_flags())))
     return cache_root() / hashlib.sha256(described.encode()).hexdigest()[:32]
 

@@ -2,12 +2,22 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 
+from learners.acceleration.agreement import require_agreement
 from learners.acceleration.aot import CompiledStep
 from learners.acceleration.cuda_graph import CapturedBlocks, CudaRecorder
-from learners.acceleration.graph import Runner, Steppable, run_eagerly
+from learners.acceleration.fingerprint import fingerprint
+from learners.acceleration.graph import (
+    Runner,
+    Steppable,
+    batch_like,
+    batch_tensors,
+    example_batch,
+    run_eagerly,
+)
 from learners.acceleration.machine import compiler
 from learners.interface import Batch, Metrics, RunnerPlan
 
@@ -27,20 +37,29 @@ class StepRunner:
     def compiled(self) -> bool:
         return self._fast is not None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of a learner is eager."""
+        return StepRunner, (self._learner,)
+
     def accelerate(self, batches: Batch, plan: RunnerPlan) -> None:
-        self._plan = plan
-        if plan.plain:
+        self._plan, learner, device = plan, self._learner, self._learner.device.type
+        if plan.plain or not (device == "cuda" or (device == "cpu" and plan.use_cache)):
             return
-        if self._learner.device.type == "cuda":
+        try:
+            code = fingerprint(learner, example_batch(learner, batches))
+            if device == "cpu":
+                self._load_or_build(batches, code)
+        except Exception as error:  # a user's code may refuse to be copied or traced in any way
+            self._warn("compiled", error)
+            return
+        if device == "cuda":
             self._capture(batches)
-        elif self._learner.device.type == "cpu" and plan.use_cache:
-            self._load_or_build(batches)
 
     def poll(self) -> bool:
         if (step := self._building) is not None and not step.building():
             self._building = None
             if step.load():
-                self._fast = step
+                self._use(step)
             else:
                 self._warn("compiled", step.failure)
         return self._building is not None
@@ -49,15 +68,24 @@ class StepRunner:
         if self._building is not None:
             self._building.stop_building()
 
-    def _load_or_build(self, batches: Batch) -> None:
-        step = CompiledStep(self._learner, batches, self._plan.threaded)
+    def _load_or_build(self, batches: Batch, code: str) -> None:
+        self._example = batch_like(batches, [x[:1].clone() for x in batch_tensors(batches)])
+        step = CompiledStep(self._learner, batches, self._plan.threaded, code)
         if step.load():
-            self._fast = step
+            self._use(step)
         elif self._plan.compile and compiler():
             step.start_building()
             self._building = step
         elif self._plan.required:
             self._warn("compiled", "there is no C++ compiler; install g++, or set CXX")
+
+    def _use(self, step: CompiledStep) -> None:
+        try:
+            if self._learner.has_users_code:  # the tests check our own steps
+                require_agreement(self._learner, step, self._example)
+            self._fast = step
+        except RuntimeError as error:
+            self._warn("compiled", error)
 
     def _capture(self, batches: Batch) -> None:
         for fuse in [True, False] if self._plan.compile else [False]:

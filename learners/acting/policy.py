@@ -26,11 +26,13 @@ class Policy(nn.Module):
         self.exploration_noise = settings.exploration_noise
         self.inputs = Inputs(spaces.actor, settings)
         outputs = spaces.action_dim * (2 if head == "gaussian" else 1)
-        self.network = Network(self.inputs, lambda width: actor_trunk(width, outputs, settings))
+        self.network = Network(self.inputs, settings, actor_trunk, outputs)
 
     def forward(self, obs: Observation, noise: Tensor | None = None) -> Tensor:
         """Deterministic without noise, which is standard normal, or Gumbel for discrete actions."""
-        outputs = self.network(self.inputs(obs))
+        return self.choose(self.network(self.inputs(obs)), noise)
+
+    def choose(self, outputs: Tensor, noise: Tensor | None = None) -> Tensor:
         if self.head == "categorical":
             return (outputs if noise is None else outputs + noise).argmax(-1)
         if self.head == "gaussian":
@@ -42,8 +44,7 @@ class Policy(nn.Module):
         return (outputs.tanh() + self.exploration_noise * noise).clamp(-1.0, 1.0)
 
     def numpy_form(self) -> NumpyPolicy | None:
-        trunk = self.network.mlp.numpy_form()
-        if trunk is None or self.inputs.image_parts:
+        if (trunk := self.network.numpy_form()) is None:
             return None
         shapes = {name: tuple(tensor.shape) for name, tensor in _weights(self).items()}
         return NumpyPolicy(

@@ -18,9 +18,7 @@ class Critics(Network):
     def __init__(self, inputs: Inputs, spaces: Spaces, settings: Settings) -> None:
         outputs = spaces.action_dim if spaces.discrete else settings.atoms or 1
         action_inputs = 0 if spaces.discrete else spaces.action_dim
-        super().__init__(
-            inputs, lambda width: critic_trunk(width, outputs, settings), action_inputs
-        )
+        super().__init__(inputs, settings, critic_trunk, outputs, action_inputs)
 
     def forward(
         self, features: Features, actions: Tensor | None = None, member: Member = None

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from learners.networks.numpy_trunks import NumpyMLP, NumpyResidual, NumpyTrunk
-from learners.settings import Activation, Settings
+from learners.networks.users_modules import TRIAL_ROWS, build_module, output_width
+from learners.settings import Activation, Settings, users_modules
 
 ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
 # Which critics to compute: one, which leaves out their dimension; those at some indices; or all.
@@ -29,11 +30,15 @@ class Trunk(nn.Module):
 
 def actor_trunk(inputs: int, outputs: int, settings: Settings) -> Trunk:
     sizes = [inputs, *(settings.actor_hidden or settings.hidden), outputs]
+    if "algo.network" in users_modules(settings):
+        return UsersTrunk(settings.network, sizes)
     return (Residual if settings.network == "residual" else MLP)(sizes, settings.bf16)
 
 
 def critic_trunk(inputs: int, outputs: int, settings: Settings) -> Trunk:
     sizes, members = [inputs, *settings.hidden, outputs], (settings.critics,)
+    if "algo.network" in users_modules(settings):
+        return UsersTrunk(settings.network, sizes, members)
     if settings.network == "residual":
         return Residual(sizes, settings.bf16, members, settings.critic_activation)
     return MLP(sizes, settings.bf16, members, settings.critic_activation, settings.layer_norm)
@@ -124,6 +129,28 @@ class Residual(Trunk):
 
     def numpy_form(self) -> NumpyResidual | None:
         return NumpyResidual() if isinstance(self.activation, nn.ReLU) else None
+
+
+class UsersTrunk(Trunk):
+    """A module of the user's, or one for each critic."""
+
+    def __init__(self, name: str, sizes: Sequence[int], members: tuple[int, ...] = ()) -> None:
+        super().__init__()
+        inputs, *hidden, outputs = sizes
+        self.stacked = bool(members)
+        self.members = nn.ModuleList(
+            build_module("algo.network", name, inputs, outputs, hidden=tuple(hidden))
+            for _ in range(math.prod(members))
+        )
+        for module in self.members:
+            output_width("algo.network", module, torch.zeros(TRIAL_ROWS, inputs), outputs)
+
+    def forward(self, x: Tensor, member: Member = None) -> Tensor:
+        # Each gets a copy, since it may change its input in place.
+        if isinstance(member, int) or not self.stacked:
+            return self.members[int(member or 0)](x.clone())
+        outputs = torch.stack([module(x.clone()) for module in self.members])
+        return outputs if member is None else outputs[member]
 
 
 def normalized(x: Tensor) -> Tensor:

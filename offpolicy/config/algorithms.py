@@ -1,4 +1,4 @@
-"""What `algo.name` may name: one of ours, or a class of the user's."""
+"""What `algo.name`, `algo.network` and `algo.encoder` may name: ours, or a user's class."""
 
 import inspect
 from collections.abc import Mapping
@@ -11,20 +11,52 @@ BUILT_IN = tuple(PAPER_POLICY_DELAY)
 # The schema's defaults are those of SAC's paper. These are TD3's (Fujimoto et al. 2018, 6.1).
 TD3_DEFAULTS = {"algo.hidden": [400, 300], "algo.lr": 1e-3, "algo.batch_size": 100}
 METHODS = ("update", "policy", "state_dict", "load_state_dict")
+OVERRIDABLE = ("compute_target", "compute_critic_loss", "compute_actor_loss")
 
 
-def users_learner(name: str, kwargs: Mapping[str, Any]) -> type:
-    """Imports the module. Nothing in it is called unless it has the shape of a learner."""
+def users_class(key: str, name: str) -> type:
+    """Imports the module."""
     from collectors.envs.lookup import import_user_module
     from collectors.errors import UnusableEnvError
 
     module, _, attribute = name.partition(":")
     try:
-        kind = getattr(import_user_module(module, "algo.name"), attribute, None)
+        kind = getattr(import_user_module(module, key), attribute, None)
     except UnusableEnvError as error:
         raise ConfigError(str(error)) from None
     if not isinstance(kind, type):
-        raise ConfigError(f"algo.name is {name}, but {module} has no class {attribute}")
+        raise ConfigError(f"{key} is {name}, but {module} has no class {attribute}")
+    return kind
+
+
+def require_torch_module(key: str, name: str) -> None:
+    """A stored file may name anything, and only such a class will be called."""
+    from torch import nn
+
+    if not issubclass(users_class(key, name), nn.Module):
+        raise ConfigError(f"{key} is {name}, which must be a subclass of torch.nn.Module")
+
+
+def changed_algorithm(kind: type) -> str | None:
+    """Which of ours the class changes, if it overrides a target or a loss and keeps the step.
+
+    Any other class is a whole learner, and runs as it is written.
+    """
+    from learners.sac import SAC
+    from learners.td3 import TD3
+
+    for name, ours in (("sac", SAC), ("td3", TD3)):
+        if issubclass(kind, ours):
+            methods = (*OVERRIDABLE, "step", "update")
+            own = {one for one in methods if getattr(kind, one) is not getattr(ours, one)}
+            if own and own.issubset(OVERRIDABLE):
+                return name
+    return None
+
+
+def users_learner(name: str, kwargs: Mapping[str, Any]) -> type:
+    """Nothing in its module is called unless it has the shape of a learner."""
+    kind, attribute = users_class("algo.name", name), name.partition(":")[2]
     if missing := [method for method in METHODS if not callable(getattr(kind, method, None))]:
         raise ConfigError(f"algo.name is {name}, which is no learner: add {', '.join(missing)}")
     try:

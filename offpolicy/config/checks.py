@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from collectors.envs.simulators.libraries import LIBRARIES
-from offpolicy.config.algorithms import BUILT_IN, users_learner
+from learners.settings import OUR_MODULES, users_modules
+from offpolicy.config.algorithms import BUILT_IN, require_torch_module, users_learner
 from offpolicy.config.schema import Config, value_of
 from offpolicy.config.simulators import library_problems
 from offpolicy.config.spelling import did_you_mean
 from offpolicy.errors import ConfigError
+
+CLASS_NAME = re.compile(r"[\w.]+:\w+")
 
 
 def problems(config: Config) -> Iterator[tuple[str, str]]:
@@ -92,11 +95,16 @@ def problems(config: Config) -> Iterator[tuple[str, str]]:
 
 def _algorithm_problems(config: Config) -> Iterator[tuple[str, str]]:
     name = config.algo.name
-    if name not in BUILT_IN and not re.fullmatch(r"[\w.]+:\w+", name):
+    if name not in BUILT_IN and not CLASS_NAME.fullmatch(name):
         wanted = (
             f"sac, td3, or module:Class for a learner of your own{did_you_mean(name, BUILT_IN)}"
         )
         yield "algo.name", f"algo.name is {name!r}, but must be {wanted}"
+    for key, value in users_modules(config.algo).items():
+        if not CLASS_NAME.fullmatch(value):
+            ours = OUR_MODULES[key.removeprefix("algo.")]
+            wanted = f"{', '.join(ours)}, or module:Class for your own{did_you_mean(value, ours)}"
+            yield key, f"{key} is {value!r}, but must be {wanted}"
     if config.algo.damp_sparse_obs and not config.algo.normalize_obs:
         remedy = "set algo.normalize_obs=true, or algo.damp_sparse_obs=false"
         yield "algo.damp_sparse_obs", f"algo.damp_sparse_obs is part of normalising; {remedy}"
@@ -148,7 +156,13 @@ def _backend_problems(config: Config) -> Iterator[tuple[str, str]]:
 
 
 def learner_problems(config: Config) -> Iterator[tuple[str, str]]:
-    """Imports the module of a user's learner."""
+    """Imports the modules of a user's learner, network and encoder."""
+    for key, name in users_modules(config.algo).items():
+        try:
+            if CLASS_NAME.fullmatch(name):
+                require_torch_module(key, name)
+        except ConfigError as error:
+            yield key, str(error)
     if config.algo.name not in BUILT_IN and not any(_algorithm_problems(config)):
         try:
             kind = users_learner(config.algo.name, config.algo.kwargs)

@@ -1,13 +1,21 @@
 """From sources to a checked `Config`, with all problems reported together."""
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from learners.settings import OUR_MODULES
 from offpolicy.config import checks, documents
-from offpolicy.config.algorithms import BUILT_IN, PAPER_POLICY_DELAY, TD3_DEFAULTS
+from offpolicy.config.algorithms import (
+    BUILT_IN,
+    PAPER_POLICY_DELAY,
+    TD3_DEFAULTS,
+    changed_algorithm,
+    users_class,
+)
 from offpolicy.config.documents import MAX_DEPTH, Bare
 from offpolicy.config.schema import FREE_FORM, PATH, SETTINGS, Config, assign, keys_with, value_of
 from offpolicy.config.sources import Assignment, Sources, presets
@@ -30,11 +38,11 @@ def load(
 
     `kept_presets` is shown the config, and gives the text of presets to read in place of ours.
     """
-    read = Sources(sources)
-    config, origins, failed = _merge(read)
+    read, may_import = Sources(sources), find_env or find_learner
+    config, origins, failed = _merge(read, may_import)
     if kept_presets and (earlier := _earlier_presets(read, kept_presets(config))):
         read, current = Sources(sources, read.documents | earlier), config
-        config, origins, failed = _merge(read)
+        config, origins, failed = _merge(read, may_import)
         if kept := [key for key in SETTINGS if value_of(config, key) != value_of(current, key)]:
             say(f"the presets have changed since the stored run, which keeps its {', '.join(kept)}")
     problems = read.problems
@@ -43,7 +51,7 @@ def load(
     found = list(checks.problems(config))
     if find_env and not any(key == "env.wrappers" for key, _ in found):
         found += checks.env_problems(config)
-    if find_env or find_learner:
+    if may_import:
         found += checks.learner_problems(config)
     problems += [origins.get(key, "") + text for key, text in found if key not in failed]
     if problems:
@@ -61,7 +69,7 @@ def _earlier_presets(read: Sources, texts: Mapping[str, str]) -> dict[Path, Any]
     return earlier if any(read.documents[path] != one for path, one in earlier.items()) else {}
 
 
-def _merge(read: Sources) -> tuple[Config, dict[str, str], set[str]]:
+def _merge(read: Sources, may_import: bool) -> tuple[Config, dict[str, str], set[str]]:
     """The unchecked config, where each key was set, and the keys whose values were refused."""
     config, problems = Config(), read.problems
     origins = {assignment.key: assignment.origin for assignment in read.assignments}
@@ -76,7 +84,7 @@ def _merge(read: Sources) -> tuple[Config, dict[str, str], set[str]]:
             problems.append(f"{assignment.origin}{error}")
 
     def take_defaults() -> None:
-        if config.algo.name.lower() == "td3":
+        if _paper_of(config.algo.name, may_import) == "td3":
             for key in TD3_DEFAULTS.keys() - origins.keys():
                 apply(Assignment(key, TD3_DEFAULTS[key], ""))
 
@@ -98,14 +106,25 @@ def _merge(read: Sources) -> tuple[Config, dict[str, str], set[str]]:
     )
     if config.env.library != "gymnasium":  # whatever a preset says
         config.env.vectorization = "native"
-    if config.algo.name.lower() in BUILT_IN:
-        config.algo.name = config.algo.name.lower()
+    for key, ours in {"name": BUILT_IN, **OUR_MODULES}.items():
+        if (name := getattr(config.algo, key).lower()) in ours:
+            setattr(config.algo, key, name)
     if config.algo.policy_delay == "auto":
-        config.algo.policy_delay = PAPER_POLICY_DELAY.get(config.algo.name, 1)
+        config.algo.policy_delay = PAPER_POLICY_DELAY.get(
+            _paper_of(config.algo.name, may_import), 1
+        )
     for key in keys_with(PATH):
         if path := value_of(config, key):
             assign(config, key, os.path.expanduser(path))
     return config, origins, failed
+
+
+def _paper_of(name: str, may_import: bool) -> str:
+    """The algorithm whose defaults apply. A stored config has them all, and needs no import."""
+    if may_import and checks.CLASS_NAME.fullmatch(name):
+        with contextlib.suppress(ConfigError):  # the checks will say why
+            return changed_algorithm(users_class("algo.name", name)) or name
+    return name.lower()
 
 
 def to_yaml(config: Config, leave_out: Sequence[str] = ()) -> str:

@@ -55,6 +55,7 @@ RATIO = "type train.updates_per_step=N, where N is gradient_steps / (train_freq 
 REPHRASED = {
     "action_noise": "type algo.exploration_noise=N, with the noise's standard deviation (TD3 only)",
     "callback": "pass on_metrics= to train(), or use the eval and checkpoint keys",
+    "features_extractor_class": "type algo.encoder=module:Class; see docs/extending.md",
     "frame_stack": "type env.wrappers=[{FrameStackObservation: {stack_size: N}}]",
     "gradient_steps": RATIO,
     "gym_packages": "type env.id=module:Id, which imports the module",
@@ -87,7 +88,7 @@ UNSUPPORTED: dict[str, tuple[str, tuple[Any, ...]]] = {
     **dict.fromkeys(
         (
             *("optimize_memory_usage", "share_features_extractor", "dropout_rate", "param_resets"),
-            *("features_extractor_class", "features_extractor_kwargs", "features_dim"),
+            *("features_extractor_kwargs", "features_dim"),
             *("optimizer_class", "optimizer_kwargs", "actor_class"),
             *("vector_critic_class", "top_quantiles_to_drop_per_net", "n_quantiles"),
             *("vec_env_wrapper", "monitor_kwargs", "n_eval_envs", "upload_model", "hf_entity"),

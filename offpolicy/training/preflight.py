@@ -2,16 +2,24 @@
 
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+
+import numpy as np
+import torch
 
 from collectors.envs.describe import SpaceOptions, privileged_warning, stand_in_warning
 from collectors.support.machine import available_memory, format_bytes
+from collectors.support.tree import map_leaves
+from learners.interface import Batch
 from learners.networks.size import Size
-from offpolicy.algorithms import learner_size
+from offpolicy.algorithms import check_users_code, learner_size
 from offpolicy.collection.interface import EnvInfo
 from offpolicy.config.schema import Config
 from offpolicy.errors import ConfigError
+from offpolicy.replay.batches import as_batch
 from offpolicy.replay.hindsight import goal_fields
+from offpolicy.replay.layout import Layout
 from offpolicy.storage.run_folder import nearest_folder
 from offpolicy.training.restore import layout_for
 
@@ -42,7 +50,19 @@ def check_config_fits(config: Config, info: EnvInfo) -> Size:
             raise ConfigError(f"replay.hindsight is set, but {error}") from None
     check_memory(config, layout.row_bytes, size)
     check_live_file(config, layout.row_bytes)
+    check_users_code(config, spaces, partial(_example_batch, config, layout))
     return size
+
+
+def _example_batch(config: Config, layout: Layout) -> Batch:
+    """Zeros, with the columns that the run's batches will have."""
+    rows, algo = config.algo.batch_size, config.algo
+    names = ["weights"] * (config.replay.sampler == "prioritized") + ["discounts"] * (
+        algo.n_step > 1
+    )
+    columns = {name: torch.ones(rows) for name in names}
+    batch = as_batch(layout, np.zeros((rows, layout.row_bytes), np.uint8), columns)
+    return map_leaves(torch.Tensor.contiguous, batch)
 
 
 def env_warnings(config: Config, info: EnvInfo, options: SpaceOptions) -> Iterator[str]:

@@ -10,6 +10,7 @@ from collectors.envs.describe import SpaceOptions
 from collectors.envs.spaces import Spaces, stored_structure
 from learners.interface import Learner
 from learners.settings import Role, Settings, names_with
+from offpolicy.algorithms import fitting_stored_weights
 from offpolicy.collection.seeds import SAMPLER_SEED, seed_for
 from offpolicy.config.schema import Config
 from offpolicy.console import say, warn
@@ -46,10 +47,11 @@ def restore(
     """Load the learner. Returns the replay, and the checkpoint's `run` if there is a checkpoint."""
     try:
         content, replay = _newest_checkpoint(run_dir, config, spaces) or ({}, None)
-        if content:
-            learner.load_state_dict(content["learner"])
-        elif config.init_from:
-            _load_networks(learner, config)
+        with fitting_stored_weights(config.algo.name, learner.settings):
+            if content:
+                learner.load_state_dict(content["learner"])
+            elif config.init_from:
+                _load_networks(learner, config)
         if content and replay is None:
             warn("the checkpoint has no replay; the loaded policy refills it first")
         first_serial = content["run"]["next_serial"] if content else 0

@@ -1,0 +1,73 @@
+"""Before training, makes a few updates with a user's modules or subclass, and then resumes."""
+
+import io
+import pickle
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from learners.acceleration.python_state import differing, users_values
+from learners.actor_critic import ActorCritic
+from learners.interface import Batch, Metrics, UnusablePartError
+from learners.optim import Adam
+
+
+def rehearse(make: Callable[[int], ActorCritic], batch: Batch, may_draw: bool) -> None:
+    """`make` builds the learner from a seed. The batch's values do not matter."""
+    learner = make(0)
+    _require_all_trained(learner)
+    before = _generators()
+    for _ in range(learner.settings.policy_delay):
+        _require_scalars(learner.update(batch), len(batch["rewards"]))
+    if _generators() != before and not may_draw:
+        raise UnusablePartError(
+            "it draws random numbers inside the step, as dropout does too, so it could neither be "
+            'compiled nor resumed exactly. Take them from batch["noise"] in a subclass (see '
+            "docs/extending.md), or set compile=false to run it as it is"
+        )
+    resumed = make(1)
+    resumed.load_state_dict(stored_and_read(learner.state_dict()))
+    if lost := differing(*(users_values(one, buffers=True) for one in (learner, resumed))):
+        raise UnusablePartError(
+            f"a checkpoint would lose {', '.join(lost[:3])}. Keep a value in a persistent buffer "
+            "(register_buffer) or in a local variable, and layers in a torch.nn.ModuleList"
+        )
+
+
+def stored_and_read(state: Any) -> Any:
+    """Found now, and not when the first checkpoint turns out to be unreadable."""
+    file = io.BytesIO()
+    try:
+        torch.save(state, file)
+        return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    except (pickle.PickleError, AttributeError, TypeError):
+        raise UnusablePartError(
+            "its state_dict() must hold only tensors and plain data; turn NumPy values and other "
+            "objects into those"
+        ) from None
+
+
+def _require_all_trained(learner: ActorCritic) -> None:
+    optimizers = [module for module in learner.modules() if isinstance(module, Adam)]
+    trained = {id(parameter) for optimizer in optimizers for parameter in optimizer.trained}
+    for name, parameter in learner.named_parameters():
+        if parameter.requires_grad and id(parameter) not in trained:
+            raise UnusablePartError(
+                f"nothing trains its parameter {name}. Put it into algo.network or algo.encoder, "
+                "or freeze it with requires_grad_(False)"
+            )
+
+
+def _require_scalars(metrics: Metrics, rows: int) -> None:
+    for name, value in metrics.items():
+        if value.shape != (shape := (rows,) if name == "errors" else ()):
+            raise UnusablePartError(
+                f"its metric {name} has the shape {list(value.shape)}, and must have {list(shape)}"
+            )
+
+
+def _generators() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
