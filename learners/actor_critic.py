@@ -182,7 +182,7 @@ class ActorCritic(nn.Module):
         if self.privileged is not None:
             self.privileged.observe(rows["critic"])
         if self.values.normalizer is not None:
-            self.values.normalizer.observe(rows["rewards"])
+            self.values.normalizer.observe(rows)
 
     def load_weights(self, state: Mapping[str, Any]) -> None:
         """Take another learner's state, less its optimisers and its count of updates."""

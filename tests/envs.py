@@ -145,6 +145,33 @@ class Probe(gym.Env):
         return np.float32([0]), reward[self.kind], True, False, {}
 
 
+class RarelyPays(gym.Env):
+    """One episode in ten is in a state that pays 1 a step or, less often, in one that pays 0.5."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.pay = 0, self.np_random.choice([0, 0.5, 1], p=[0.9, 0.02, 0.08])
+        return np.float32([self.pay]), {}
+
+    def step(self, action):
+        self.t += 1
+        return np.float32([self.pay]), float(self.pay), False, self.t == 5, {}
+
+
+class OneOutlier(Gated):
+    """The best action is 0.5."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        reward = -1e6 if self.steps == 100 else 1 - float(action[0] - 0.5) ** 2
+        return np.ones(1, np.float32), reward, True, False, {}
+
+
 class Sampled(gym.Env):
     """Draws its observations from any space. Its episodes last 2 to 4 steps."""
 

@@ -7,18 +7,21 @@ import torch
 from torch import Tensor, nn
 
 from learners.interface import Batch, Metrics
+from learners.losses.reward_scale import RewardNormalizer
 from learners.losses.targets import project_onto_atoms, squared_error_loss, td_target
-from learners.networks.normalizers import RewardNormalizer
 from learners.settings import Settings
 
 
 class ScalarValues(nn.Module):
     pessimism: Tensor
+    clipped_share: Tensor | None  # of the last targets, if anything can clip them
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.register_buffer("pessimism", torch.tensor(float(settings.pessimism)), persistent=False)
         self.normalizer = RewardNormalizer(settings.gamma) if settings.normalize_rewards else None
+        share = torch.zeros(()) if settings.normalize_rewards or settings.atoms else None
+        self.register_buffer("clipped_share", share, persistent=False)
         self.draws_critics = bool(settings.drawn_critics)
 
     def q(self, outputs: Tensor) -> Tensor:
@@ -27,6 +30,7 @@ class ScalarValues(nn.Module):
     def bootstrap(self, batch: Batch, next_value: Tensor, gamma: Tensor) -> Tensor:
         if self.normalizer is not None:
             batch = {**batch, "rewards": self.normalizer(batch["rewards"])}
+            self._note_clipped(batch["rewards"].abs() >= self.normalizer.limit)
         return td_target(batch, next_value, gamma)
 
     def joint_q(self, outputs: Tensor) -> Tensor:
@@ -51,7 +55,14 @@ class ScalarValues(nn.Module):
         return squared_error_loss(outputs, target, weights)
 
     def metrics(self, outputs: Tensor, errors: Tensor) -> Metrics:
-        return {"q": self.q(outputs.detach()).mean(), "errors": errors}
+        metrics = {"q": self.q(outputs.detach()).mean(), "errors": errors}
+        if self.clipped_share is not None:
+            metrics["clipped_share"] = self.clipped_share.clone()
+        return metrics
+
+    def _note_clipped(self, by_row: Tensor) -> None:
+        assert self.clipped_share is not None
+        self.clipped_share.copy_(by_row.detach().float().mean())
 
 
 class CategoricalValues(ScalarValues):
@@ -78,7 +89,9 @@ class CategoricalValues(ScalarValues):
             lowest = torch.where((q[:index].amin(0) <= q[index])[:, None], lowest, probs[index])
         next_values = self.atoms[:, None].expand(-1, q.shape[1]) + bonus
         returns = self.bootstrap(batch, next_values, gamma).T
-        return project_onto_atoms(returns, probs.mean(0).lerp(lowest, self.pessimism), self.atoms)
+        mixed = probs.mean(0).lerp(lowest, self.pessimism)
+        self._note_clipped((mixed * (returns.abs() > self.atoms[-1])).sum(-1))
+        return project_onto_atoms(returns, mixed, self.atoms)
 
     def loss(
         self, outputs: Tensor, target: Tensor, weights: Tensor | None

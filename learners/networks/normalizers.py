@@ -1,4 +1,4 @@
-"""Running statistics of observations and rewards. The replay holds both raw."""
+"""Running statistics of observations. The replay holds them raw."""
 
 from typing import Any
 
@@ -6,9 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from learners.interface import NORMALIZED_LIMIT
-
-TYPICAL_VALUE = 10.0  # well above a new critic's outputs, and near enough to be reached soon
-MAX_HORIZON = 1000.0
 
 
 class Normalizer(nn.Module):
@@ -76,30 +73,3 @@ class SparseNormalizer(Normalizer):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         super().set_extra_state(state)
         self.active.copy_(state["active"])
-
-
-class RewardNormalizer(nn.Module):
-    """Rescales rewards by their running size, so that Q-values stay near `TYPICAL_VALUE`."""
-
-    scale: Tensor
-
-    def __init__(self, gamma: float) -> None:
-        super().__init__()
-        self.register_buffer("scale", torch.ones(()))
-        self.typical_reward = TYPICAL_VALUE * max(1 - gamma, 1 / MAX_HORIZON)
-        self.count, self.squares = 0, 0.0
-
-    def observe(self, rewards: Tensor) -> None:
-        self.count += len(rewards)
-        self.squares += float(rewards.double().square().sum())
-        if self.squares:
-            self.scale.fill_(self.typical_reward / (self.squares / self.count) ** 0.5)
-
-    def forward(self, rewards: Tensor) -> Tensor:
-        return rewards * self.scale
-
-    def get_extra_state(self) -> dict[str, Any]:
-        return {"count": self.count, "squares": self.squares}
-
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.count, self.squares = state["count"], state["squares"]

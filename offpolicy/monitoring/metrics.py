@@ -10,6 +10,7 @@ from collectors.envs.episodes import Episode, as_episodes
 from offpolicy.console import warn
 
 NOT_FINITE = "rollout/not_finite_endings"
+CLIPPED, MAX_CLIPPED_SHARE = "train/clipped_share", 0.05
 
 
 class MetricsTracker:
@@ -20,6 +21,7 @@ class MetricsTracker:
         self._recent: deque[Episode] = deque(maxlen=EPISODE_WINDOW)
         self._since_record = Report()
         self._not_finite = 0
+        self._warned_of_clipping = False
 
     def note_report(self, report: Report) -> None:
         self.episodes += report.episodes
@@ -42,6 +44,13 @@ class MetricsTracker:
         """The means since the last call, and those over the latest episodes."""
         means, self._since_record = self._since_record.means, Report()
         values = {tag: total / count for tag, (total, count) in means.items()}
+        if values.get(CLIPPED, 0) > MAX_CLIPPED_SHARE and not self._warned_of_clipping:
+            self._warned_of_clipping = True
+            warn(
+                f"{values[CLIPPED]:.0%} of the critics' targets are clipped ({CLIPPED}), so the "
+                "largest values cannot be told apart. If that lasts, start again with a higher "
+                "algo.value_limit, and with algo.normalize_rewards=true"
+            )
         if self._not_finite:
             values[NOT_FINITE] = self._not_finite
         tags = ("rollout/ep_rew_mean", "rollout/ep_len_mean", "rollout/success_rate")

@@ -7,14 +7,23 @@ import pytest
 import torch
 
 from collectors.envs.spaces import Spaces
+from learners.actor_critic import State
 from learners.networks.inputs import Features
 from learners.settings import Settings
-from offpolicy import load_policy
+from offpolicy import load_policy, train
 from offpolicy.algorithms import learner_class
-from tests.helpers import checkpoint, records, small_run
+from tests.helpers import SMALL, checkpoint, records, small_run
 
 pytestmark = pytest.mark.slow
 ALGORITHMS = ("sac", "td3", "discrete")
+
+
+def stored_learner():
+    content = checkpoint()
+    spaces = Spaces.from_plain(content["spaces"])
+    learner = learner_class(content["algo"], spaces)(spaces, Settings(**content["settings"]), "cpu")
+    learner.load_state_dict(content["learner"])
+    return learner
 
 
 def learn(algo, kind, *settings, updates=400):
@@ -28,16 +37,13 @@ def learn(algo, kind, *settings, updates=400):
         f"train.total_steps={300 + updates}",
         *settings,
     )
-    content = checkpoint()
-    spaces = Spaces.from_plain(content["spaces"])
-    learner = learner_class(content["algo"], spaces)(spaces, Settings(**content["settings"]), "cpu")
-    learner.load_state_dict(content["learner"])
+    learner = stored_learner()
 
     def q(obs, action=None):
         if action is None:
             action = float(np.sum(load_policy("run")(np.float32([obs]))))
         features = Features(torch.tensor([[float(obs)]]), [])
-        if spaces.discrete:
+        if learner.spaces.discrete:
             return learner.critic(features)[0, 0, int(action > 0)].item()
         outputs = learner.critic(features, torch.tensor([[float(action)]]))
         return learner.values.q(outputs)[0, 0].item()
@@ -100,3 +106,29 @@ def test_normalised_rewards_change_the_values_and_not_the_logs():
     q = learn("td3", "time limit", "algo.gamma=0.5", "algo.normalize_rewards=true")
     assert q(0) == pytest.approx(10, abs=0.3)  # 2 without them
     assert (records()[-1]["rollout/ep_rew_mean"], records()[-1]["rollout/ep_len_mean"]) == (5, 5)
+
+
+FAST = "fast", {"algo.hidden": "32,32", "algo.batch_size": 128, "env.num_envs": 1}
+LONG = "train={learning_starts: 3000, total_steps: 3100, updates_per_step: 20}"
+
+
+def test_sparse_rewards_keep_their_values_within_the_atoms(capsys):
+    train(SMALL, *FAST, "env.id=tests.envs:RarelyPays", LONG, "algo.gamma=0.95", "algo.alpha=0")
+    learner = stored_learner()
+    states = learner.acting.inputs(torch.tensor([[1.0], [0.5]]))
+    q = learner.q_values(State(states, states), torch.zeros(2, 1)).mean(0)
+    assert (q / learner.values.normalizer.scale).tolist() == pytest.approx([20, 10], rel=0.15)
+    assert records()[-1]["train/clipped_share"] < 0.01
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_targets_beyond_the_atoms_are_logged_and_bring_one_warning(capsys):
+    learn("td3", "time limit", "algo={atoms: 11, value_limit: 5}")
+    assert records()[-1]["train/clipped_share"] > 0.9
+    assert capsys.readouterr().err.count("algo.value_limit") == 1
+
+
+@pytest.mark.parametrize("atoms", [48, None])
+def test_a_run_recovers_from_one_huge_reward(atoms):
+    train(SMALL, *FAST, "env.id=tests.envs:OneOutlier", LONG, f"algo.atoms={atoms}")
+    assert load_policy("run")([1.0]) == pytest.approx([0.5], abs=0.15)

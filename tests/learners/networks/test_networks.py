@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from learners.networks.inputs import random_shift
-from learners.networks.normalizers import Normalizer, RewardNormalizer, SparseNormalizer
+from learners.networks.normalizers import Normalizer, SparseNormalizer
 from tests.envs import OBSERVATION_SPACES
 from tests.learners.common import ALGORITHMS, make_batch, make_learner
 
@@ -51,15 +51,6 @@ def test_a_mostly_silent_input_is_damped_and_a_busy_one_is_not():
     for piece in rows.split([1, 3]):
         normalizer.observe(piece)
     torch.testing.assert_close(normalizer(rows).std(0, correction=0), T([1, 0.25, 0]))
-
-
-@pytest.mark.parametrize(("gamma", "reward"), [(0.9, 1), (0.99, 0.1), (1, 0.01)])
-def test_a_steady_reward_of_any_size_is_scaled_to_one_value(gamma, reward):
-    normalizer = RewardNormalizer(gamma)
-    normalizer.observe(torch.zeros(1))
-    assert normalizer(T(3.0)) == 3
-    normalizer.observe(torch.full((9999,), -500.0))
-    assert normalizer(T(-500.0)) == pytest.approx(-reward, rel=1e-3)
 
 
 @pytest.mark.parametrize("name", ["float64", "channels last"])
