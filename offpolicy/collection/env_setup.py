@@ -13,6 +13,7 @@ from collectors.envs.describe import SpaceOptions
 from collectors.envs.factory import EnvFactory
 from collectors.envs.infos import SUCCESS_KEYS
 from collectors.envs.lookup import find_env
+from collectors.envs.repeat import RepeatingEnv
 from collectors.envs.simulators.libraries import LIBRARIES, build_task
 from collectors.envs.single import CheckedEnv, SerialEnvs
 from collectors.shmem.vector_env import ShmemVectorEnv
@@ -135,7 +136,11 @@ class EnvSetup:
 
     def build_single(self, number: int) -> CheckedEnv:
         env = self.factory.single(self.first_index + number, self.seed + number)
-        return CheckedEnv(env, number, self.options, (*SUCCESS_KEYS, *self.config.log.info_keys))
+        log, frames = self.config.log, self.config.env.action_repeat
+        checks = (env, number, self.options, (*SUCCESS_KEYS, *log.info_keys))
+        if frames > 1:
+            return RepeatingEnv(*checks, frames, SUCCESS_KEYS if log.success == "any" else ())
+        return CheckedEnv(*checks)
 
     @property
     def _instances(self) -> int:

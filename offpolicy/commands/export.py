@@ -41,6 +41,8 @@ def run(arguments: argparse.Namespace) -> int:
     if env.wrappers:
         names = (entry if isinstance(entry, str) else next(iter(entry)) for entry in env.wrappers)
         warn(f"the file leaves out these wrappers, so apply them around it: {', '.join(names)}")
+    if env.action_repeat > 1:
+        warn(f"as in training, hold each action for {env.action_repeat} frames")
     if env.id is None:
         warn("the file leaves out any wrappers that make_env applied, so apply them around it")
     show(out)

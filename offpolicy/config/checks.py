@@ -54,6 +54,12 @@ def problems(config: Config) -> Iterator[tuple[str, str]]:
                 "must be above 0"
             ),
         )
+    if env.action_repeat > 1 and env.vectorization == "native":
+        cause = "env.action_repeat cannot serve a batched env, whose envs reset between frames"
+        yield "env.action_repeat", f"{cause}; set its own frame skip or decimation in env.kwargs"
+    if env.action_repeat > 1 and replay.hindsight:
+        cause = "env.action_repeat sums the frames' rewards, which replay.hindsight cannot relabel"
+        yield "env.action_repeat", f"{cause}; drop one"
     if env.autoreset and env.vectorization != "native":
         yield "env.autoreset", "env.autoreset needs env.vectorization=native; otherwise remove it"
     for key, keys in (("env.actor_keys", env.actor_keys), ("env.critic_keys", env.critic_keys)):

@@ -80,6 +80,7 @@ class EnvConfig:
     )
     single_instance: bool = setting(False, "whether only one env may exist")
     max_episode_steps: int | None = setting(None, "the time limit", at_least(1))
+    action_repeat: int = setting(1, "the frames for each decision", at_least(1), FIXED)
     action_low: float | list[float] | None = setting(None, "the lowest action", FIXED)
     action_high: float | list[float] | None = setting(None, "the highest action", FIXED)
     actor_keys: list[str] | None = setting(None, "what the actor sees", FIXED)

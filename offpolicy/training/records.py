@@ -144,6 +144,8 @@ class Recorder:
             "pacing/learner_waiting": min(learner_waited / seconds, 1.0),
             "pacing/collectors_waiting": min(collectors_waited / collectors / seconds, 1.0),
         }
+        if (repeat := self.config.env.action_repeat) > 1:
+            values["time/frames"] = self.step * repeat
         if (ratio := self.pacer.achieved_ratio(self.updater.updates)) is not None:
             values["pacing/updates_per_step"] = ratio
         return values
