@@ -3,7 +3,8 @@
     python -m benchmarks.race [--tasks TASK ...] [--trainers TRAINER ...]
 
 It needs a quiet machine. Each result is appended to benchmarks/results/learning.jsonl as it comes,
-and is not run again on the same kind of machine; delete its line to repeat it.
+and is not run again on the same kind of machine; delete its line to repeat it. A row of the tables
+comes from one machine, so the tasks may be timed apart. With no task, it only writes the tables.
 """
 
 import argparse
@@ -11,16 +12,17 @@ import json
 import math
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import NamedTuple
 
 from benchmarks.harness import ROOT, hardware, install_peers, job, number, publish, table
-from benchmarks.runs import Result, offpolicy, recalled, remembered
+from benchmarks.runs import Result, all_results, offpolicy, recalled, remembered
 from offpolicy.config.loading import load
 
 THRESHOLDS = {"halfcheetah": 5000, "hopper": 2500, "walker2d": 3000, "ant": 3000}
@@ -52,7 +54,9 @@ def run_ours(task: str, seed: int) -> Result:
 def run_sbx(task: str, seed: int, with_recipe: bool) -> Result:
     config = load(command(task).split())
     recipe = asdict(config) if with_recipe else None
-    patience = MAX_SECONDS if with_recipe else DEFAULTS_PATIENCE * median_seconds("ours", task)
+    patience: float = MAX_SECONDS
+    if not with_recipe:
+        patience = DEFAULTS_PATIENCE * median_seconds("ours", task, hardware())
     rules = {"env": config.env.id, "seed": seed, "recipe": recipe, "most_seconds": patience}
     rules |= {"episodes": config.eval.episodes, "fresh_episodes": FRESH_EPISODES}
     with tempfile.TemporaryDirectory() as cache:
@@ -77,15 +81,36 @@ TRAINERS = {
 }
 
 
-def name_of(trainer: str, task: str) -> str:
-    """It has the hardware, so that times from two machines are never compared."""
-    return f"{TRAINERS[trainer].label}: {command(task)}, on {hardware()}"
+def name_of(trainer: str, task: str, machine: str) -> str:
+    """It has the machine, so that times from two machines are never compared."""
+    return f"{TRAINERS[trainer].label}: {command(task)}, on {machine}"
 
 
-def results(trainer: str, task: str) -> list[Result]:
-    """Those of all its seeds, or none."""
-    found = [recalled(name_of(trainer, task), seed) for seed in TRAINERS[trainer].seeds]
+def results(trainer: str, task: str, machine: str = "") -> list[Result]:
+    """Those of all its seeds, or none. By default they are from the task's machine."""
+    name = name_of(trainer, task, machine or machine_for(task))
+    found = [recalled(name, seed) for seed in TRAINERS[trainer].seeds]
     return found if all(found) else []
+
+
+@cache
+def machine_for(task: str) -> str:
+    """The one that has timed the most trainers on it, and of those the latest."""
+    ours = name_of("ours", task, "")
+    names = [result["command"] for result in reversed(all_results())]
+    machines = dict.fromkeys(name.removeprefix(ours) for name in names if name.startswith(ours))
+
+    def trainers_timed(machine: str) -> int:
+        return sum(bool(results(trainer, task, machine)) for trainer in TRAINERS)
+
+    return max(machines, key=trainers_timed, default=hardware())
+
+
+def machines() -> str:
+    tasks = defaultdict(list)
+    for task in THRESHOLDS:
+        tasks[machine_for(task)].append(load([task]).env.id)
+    return " ".join(f"{', '.join(ids)} measured on: {machine}." for machine, ids in tasks.items())
 
 
 def counted_seconds(result: Result, task: str) -> float:
@@ -94,8 +119,8 @@ def counted_seconds(result: Result, task: str) -> float:
     return result["seconds"] if held else math.inf
 
 
-def median_seconds(trainer: str, task: str) -> float:
-    if not (runs := results(trainer, task)):
+def median_seconds(trainer: str, task: str, machine: str = "") -> float:
+    if not (runs := results(trainer, task, machine)):
         raise SystemExit(f"time {trainer} on {task} first")
     return median(counted_seconds(run, task) for run in runs)
 
@@ -171,7 +196,9 @@ if __name__ == "__main__":
         install_peers()
     for task, trainer in product(chosen.tasks, chosen.trainers):
         for seed in TRAINERS[trainer].seeds:
-            remembered(name_of(trainer, task), seed, partial(TRAINERS[trainer].run, task, seed))
-    publish("results.md", "race", f"{medians()}\n\nMeasured on: {hardware()}.")
+            remembered(
+                name_of(trainer, task, hardware()), seed, partial(TRAINERS[trainer].run, task, seed)
+            )
+    publish("results.md", "race", f"{medians()}\n\n{machines()}")
     publish("results.md", "race-seeds", by_seed())
     plot()

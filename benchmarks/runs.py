@@ -33,9 +33,13 @@ def offpolicy(words, cwd, old_mujoco=False):
     return done.stdout
 
 
+def all_results() -> list[Result]:
+    return list(map(json.loads, RESULTS.read_text().splitlines() if RESULTS.exists() else []))
+
+
 def recalled(command: str, seed: int) -> Result:
     """What was measured before, which may be nothing."""
-    results = map(json.loads, RESULTS.read_text().splitlines() if RESULTS.exists() else [])
+    results = all_results()
     return next((one for one in results if (one["command"], one["seed"]) == (command, seed)), {})
 
 
