@@ -15,7 +15,7 @@ TORCHS_OWN = frozenset(vars(nn.Module()))
 def users_values(learner: Any, buffers: bool = False) -> dict[str, object]:
     """The attributes of the modules that are not ours, in a form that compares."""
     registered = {id(one) for one in (*learner.modules(), *learner.tensors().values())}
-    values = {}
+    values: dict[str, Any] = {}
     for path, module in learner.named_modules():
         if not type(module).__module__.startswith("learners."):
             own = {name: _comparable(x, registered) for name, x in vars(module).items()}

@@ -15,9 +15,7 @@ from learners.interface import Batch
 from learners.losses.targets import bootstrap_mask
 
 TYPICAL_VALUE = 10.0  # well above a new critic's outputs, and near enough to be reached soon
-MAX_USUAL_WORTH = (
-    1.5 * TYPICAL_VALUE
-)  # dense rewards stay below this, and sparse ones are held to it
+MAX_USUAL_WORTH = 1.5 * TYPICAL_VALUE  # dense rewards stay below it; sparse ones are held to it
 MAX_REWARD = 10 * TYPICAL_VALUE  # only an outlier is scaled to more
 MAX_HORIZON = 1000.0
 OCTAVES = 128  # around 1; anything beyond goes to the outermost
@@ -83,4 +81,4 @@ def _first_outlier(counts: np.ndarray) -> int:
     """The octave from which on rewards are left out."""
     at_or_above = counts[::-1].cumsum()[::-1]
     few = min(FEW + FEW_SHARE * at_or_above[0], at_or_above[0] - 1)
-    return np.count_nonzero(at_or_above > few) + OUTLIER_OCTAVES - 1
+    return int(np.count_nonzero(at_or_above > few)) + OUTLIER_OCTAVES - 1

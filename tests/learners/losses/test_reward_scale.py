@@ -53,7 +53,7 @@ def test_a_sparse_reward_that_ends_its_episode_counts_once(rows, value):
 def test_a_few_outliers_leave_the_scale_alone_and_are_clipped(first):
     outliers = T([-1e6, 3e38, -1e4])
     normalizer = shown(*([outliers, dense()] if first else [dense(), outliers]))
-    assert normalizer.scale == pytest.approx(shown(dense()).scale, rel=1e-3)
+    assert normalizer.scale == pytest.approx(shown(dense()).scale.item(), rel=1e-3)
     assert normalizer(outliers).tolist() == [-100, 100, -100]
 
 
