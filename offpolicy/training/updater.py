@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -130,19 +131,20 @@ class Updater:
             self._readback.request(errors.flatten(), receive)
 
     def _note_metrics(self, numbers: range, counts: dict[str, int], joined: np.ndarray) -> None:
-        remaining = iter(joined.tolist())
+        remaining, faults = iter(joined.tolist()), []
         for name, count in counts.items():
             values = list(islice(remaining, count))
-            if not math.isfinite(total := sum(values)):  # float32 values cannot overflow a float
-                index = list(map(math.isfinite, values)).index(False)
-                # Not every update gives every metric.
-                when = (
-                    f"at update {numbers[index]}"
-                    if count == len(numbers)
-                    else f"by update {numbers[-1]}"
-                )
-                raise DivergedError(f"{name} is not finite ({values[index]}) {when}")
-            self._metrics.note_sum(f"train/{name}", total, count)
+            if math.isfinite(total := sum(values)):  # float32 values cannot overflow a float
+                self._metrics.note_sum(f"train/{name}", total, count)
+                continue
+            index = list(map(math.isfinite, values)).index(False)
+            # Not every update gives every metric.
+            number, word = (numbers[index], "at") if count == len(numbers) else (numbers[-1], "by")
+            faults.append(
+                (number, f"{name} is not finite ({values[index]}) {word} update {number}")
+            )
+        if faults:  # the first is the cause, and the others follow from it
+            raise DivergedError(min(faults, key=itemgetter(0))[1])
 
     def _put_on_board(self, step: int, weights: np.ndarray) -> None:
         if not np.isfinite(weights).all():
