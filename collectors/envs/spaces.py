@@ -1,13 +1,23 @@
 """An env's spaces as plain data, which a learner and a saved policy can use without the env."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import Any, Literal
 
 import numpy as np
 
-from collectors.support.tree import ArraySpec, Path, Structure, dotted, leaf_at, spec, to_numpy
+from collectors.support.tree import (
+    ACTIONS_PART,
+    PLAIN_PART,
+    ArraySpec,
+    Path,
+    Structure,
+    dotted,
+    leaf_at,
+    spec,
+    to_numpy,
+)
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,7 @@ class Part:
     dtype: str
     categories: tuple[tuple[int, int], ...] = ()
     channels_last: bool = False
+    standardized: bool = False  # an image whose range is not that of bytes
 
     @cached_property
     def name(self) -> str:
@@ -31,6 +42,9 @@ class Part:
             return prod(self.shape)
         return sum(count for _, count in self.categories)
 
+    def stacked(self, count: int) -> "Part":
+        return replace(self, shape=(count, *self.shape), categories=self.categories * count)
+
 
 @dataclass(frozen=True)
 class Spaces:
@@ -41,6 +55,30 @@ class Spaces:
     action_dtype: str
     low: tuple[float, ...]  # for discrete actions, the first and the last
     high: tuple[float, ...]
+    history: int | None = None
+    history_actions: bool = False
+
+    @cached_property
+    def windowed(self) -> "Spaces":
+        """As the networks and a batch have them. With history, each part holds so many steps."""
+        if not (count := self.history):
+            return self
+
+        def windows(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+            if parts and self.history_actions:
+                named = (replace(part, path=part.path or (PLAIN_PART,)) for part in parts)
+                parts = (*named, self.action_part)
+            return tuple(part.stacked(count) for part in parts)
+
+        sides = windows(self.actor), windows(self.critic)
+        return replace(self, actor=sides[0], critic=sides[1], history=None, history_actions=False)
+
+    @property
+    def action_part(self) -> Part:
+        """A stored action, as an input."""
+        if self.discrete:
+            return Part((ACTIONS_PART,), "category", (), "int64", ((0, self.action_dim),))
+        return Part((ACTIONS_PART,), "vector", (self.action_dim,), "float32")
 
     @property
     def action_dim(self) -> int:
@@ -96,6 +134,8 @@ class Spaces:
             for parts in (self.actor, self.critic)
         )
         privileged = f"; critic {critic}" if critic else ""
+        if self.history:
+            privileged += f"; a history of {self.history}" + " with actions" * self.history_actions
         return f"obs {actor}{privileged}; actions {list(self.low)} to {list(self.high)}"
 
 

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 Path: TypeAlias = tuple[str | int, ...]
+# The parts of a policy's input with env.history_actions, if the observation has no names itself.
+PLAIN_PART, ACTIONS_PART = "obs", "history_actions"
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,11 @@ def leaf_at(tree: Any, path: Path) -> Any:
 
 def dotted(*path: str | int) -> str:
     return ".".join(str(key) for key in path if key != "")
+
+
+def with_actions(obs: Any, actions: Any) -> dict[str, Any]:
+    """An observation, plain or as a flat dict, with the actions that led to it as a part."""
+    return (obs if isinstance(obs, dict) else {PLAIN_PART: obs}) | {ACTIONS_PART: actions}
 
 
 def to_numpy(values: Any) -> np.ndarray:

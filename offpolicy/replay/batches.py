@@ -7,9 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from offpolicy.replay.layout import Layout
+from collectors.support.tree import map_leaves, with_actions
+from offpolicy.replay.history import window_slots
+from offpolicy.replay.layout import FRAME_ACTIONS, Field, HistoryLayout, Layout
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Draw
+
+FRAMES = ".frames"  # no field's name starts with a dot
 
 
 def gather(ring: Ring, draw: Draw, out: np.ndarray | None = None) -> np.ndarray:
@@ -21,20 +25,65 @@ def gather(ring: Ring, draw: Draw, out: np.ndarray | None = None) -> np.ndarray:
     return rows
 
 
+def frame_slots(ring: Ring, draw: Draw) -> np.ndarray:
+    """[2, ..., history]: the windows of the draw's observations, and of its next observations."""
+    outcomes = draw.slots if draw.outcome_slots is None else draw.outcome_slots
+    newest = np.array([ring.records["obs"][draw.slots], ring.records["next_obs"][outcomes]])
+    return window_slots(ring, newest)
+
+
+def gather_frames(ring: Ring, draw: Draw, out: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    """The column that `as_batch` needs with history, and without it none."""
+    if ring.frames is None:
+        return {}
+    return {FRAMES: ring.frames.rows.take(frame_slots(ring, draw), axis=0, out=out, mode="clip")}
+
+
+def read(ring: Ring, draw: Draw) -> dict[str, Any]:
+    """The draw's batch, on the host and in memory of its own. The ring's lock must be held."""
+    columns = map_leaves(lazy_torch().from_numpy, draw.columns | gather_frames(ring, draw))
+    return as_batch(ring.layout, gather(ring, draw), columns)
+
+
 def as_batch(layout: Layout, rows: Any, columns: Mapping[str, Any]) -> dict[str, Any]:
     """Tensors that view `rows`, an array or a tensor of bytes. `columns` replace or join them."""
     if isinstance(rows, np.ndarray):
         from_numpy, records = lazy_torch().from_numpy, layout.records(rows)
         tensors = {name: from_numpy(records[name]) for name in layout.transition_names}
     else:
-        tensors = {
-            field.name: typed(
-                rows[..., field.offset : field.offset + field.spec.nbytes],
-                field.spec.dtype,
-                (*rows.shape[:-1], *field.spec.shape),
-            )
-            for field in layout.transition_fields
-        }
+        tensors = _views(layout.transition_fields, rows)
+    if isinstance(layout, HistoryLayout):
+        return _with_windows(layout, tensors, dict(columns))
+    return _nested(layout, tensors, columns)
+
+
+def _with_windows(
+    layout: HistoryLayout, tensors: dict[str, Any], columns: dict[str, Any]
+) -> dict[str, Any]:
+    del tensors["obs"], tensors["next_obs"]
+    windows = dict(zip(("", "next_"), columns.pop(FRAMES), strict=True))
+    for prefix, frames in windows.items():
+        tensors |= {prefix + name: x for name, x in _views(layout.frame.observed, frames).items()}
+    batch = _nested(layout.added, tensors, columns)
+    for prefix, frames in windows.items():
+        for actions in _views(layout.frame.fields_of(FRAME_ACTIONS), frames).values():
+            for side in layout.frame.sides:
+                batch[prefix + side] = with_actions(batch[prefix + side], actions)
+    return batch
+
+
+def _views(fields: list[Field], rows: Any) -> dict[str, Any]:
+    return {
+        field.name: typed(
+            rows[..., field.offset : field.offset + field.spec.nbytes],
+            field.spec.dtype,
+            (*rows.shape[:-1], *field.spec.shape),
+        )
+        for field in fields
+    }
+
+
+def _nested(layout: Layout, tensors: dict[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
     if layout.transition_names == layout.transition_groups:  # nothing is nested
         tensors.update(columns)
         return tensors
@@ -50,6 +99,8 @@ def lazy_torch() -> Any:
 
 def typed(raw: Any, dtype: np.dtype, shape: tuple[int, ...]) -> Any:
     """View a tensor of bytes as values."""
+    if 0 in shape:  # its strides may be anything
+        return raw.new_empty(shape, dtype=torch_dtype(dtype))
     return raw.view(torch_dtype(dtype)).view(shape)
 
 

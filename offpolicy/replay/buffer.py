@@ -15,10 +15,18 @@ import numpy as np
 from collectors.support.tree import map_leaves, to_numpy
 from offpolicy.atomic import atomic_write
 from offpolicy.replay import episode_data, files, indexing
-from offpolicy.replay.arguments import check_count, check_sampling, checked_device, exponent_of
-from offpolicy.replay.batches import as_batch, gather, lazy_torch
+from offpolicy.replay.arguments import (
+    check_count,
+    check_history,
+    check_sampling,
+    checked_device,
+    exponent_of,
+)
+from offpolicy.replay.batches import as_batch, gather, gather_frames, lazy_torch
 from offpolicy.replay.hindsight import GoalFunction
-from offpolicy.replay.layout import Layout
+from offpolicy.replay.history import HistoryRing, new_ring
+from offpolicy.replay.history_writer import HistoryWriter
+from offpolicy.replay.layout import HistoryLayout, Layout
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Draw, Sampler
 from offpolicy.replay.writer import Writer
@@ -54,11 +62,14 @@ class ReplayBuffer:
         priority_exponent: float = 0.6,
         fields: Mapping[str, Any] | None = None,
         episode_fields: Mapping[str, Any] | None = None,
+        history: int | None = None,
     ) -> None:
         capacity, device = check_count("capacity", capacity), checked_device(device)
         exponent = exponent_of(sampler, priority_exponent)
         layout = Layout(obs_dim, action_dim, critic_dim, fields, episode_fields)
-        ring = Ring.create(layout, capacity, None if path is None else Path(path))
+        if history is not None:
+            layout = HistoryLayout(layout, check_history(history, capacity))
+        ring = new_ring(layout, capacity, None if path is None else Path(path))
         self._attach(ring, device, seed, exponent)
 
     @classmethod
@@ -80,7 +91,8 @@ class ReplayBuffer:
         self._seed = seed
         self._handles_made = 0
         self._parts: tuple[Ring, Writer, Sampler] | None
-        self._parts = (ring, Writer(ring), Sampler(ring, seed, exponent))
+        writer = HistoryWriter(ring) if isinstance(ring, HistoryRing) else Writer(ring)
+        self._parts = (ring, writer, Sampler(ring, seed, exponent))
         _buffers.add(self)
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -122,7 +134,7 @@ class ReplayBuffer:
 
         Every argument has one entry for each row. `dones` is terminated or truncated. Rows with
         one env id, through one handle, are that env's steps in order; without ids each row is an
-        episode of its own.
+        episode of its own, which a buffer with history refuses.
         """
         ring, writer, _ = self._open(writing=True)
         values = {"obs": obs, "actions": actions, "rewards": rewards, "next_obs": next_obs}
@@ -130,7 +142,7 @@ class ReplayBuffer:
         terminal = {}
         if not (terminal_mask is terminal_next_obs is terminal_next_critic is None):
             terminal["next_obs"] = terminal_next_obs
-        if "critic" in ring.layout.groups:
+        if "critic" in ring.layout.added.groups:
             values["critic"], values["next_critic"] = critic, next_critic
             if terminal:
                 terminal["next_critic"] = terminal_next_critic
@@ -231,7 +243,7 @@ class ReplayBuffer:
 
     @property
     def nbytes(self) -> int:
-        return self._open()[0].rows.nbytes
+        return self._open()[0].nbytes
 
     def clear(self) -> None:
         ring = self._open(writing=True)[0]
@@ -292,11 +304,11 @@ class ReplayBuffer:
             raise ValueError("read_only maps the file as it is; leave out capacity and live_path")
         with files.SavedBuffer(path) as saved:
             capacity = check_count("capacity", saved.capacity if capacity is None else capacity)
-            if capacity < saved.count:
-                message = f"{path} holds {saved.count} rows; only the newest {capacity} are loaded"
-                warnings.warn(message, stacklevel=2)
             live = None if live_path is None else Path(live_path).expanduser()
             ring = saved.mapped() if read_only else saved.copied(capacity, live)
+            if len(ring) < saved.count:
+                message = f"{path} holds {saved.count} rows; only the newest {len(ring)} are loaded"
+                warnings.warn(message, stacklevel=2)
             buffer = cls.__new__(cls)
             buffer._attach(ring, device, seed, saved.meta["priority_exponent"])
             saved.restore_priorities(ring, buffer._open()[2])
@@ -335,6 +347,8 @@ class ReplayBuffer:
         ring, _, sampler = self._open()
         if with_episodes:
             draw.columns |= episode_data.columns(ring, sampler, draw.slots)
+        if ring.frames is not None:
+            draw.columns |= gather_frames(ring, draw)
         return gather(ring, draw)
 
     def _batch(self, rows: np.ndarray, draw: Draw) -> Batch:

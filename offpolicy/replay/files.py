@@ -2,6 +2,7 @@
 
 meta.npy holds JSON, rows.npy one record for each row, oldest first, and priorities.npy, if there is
 one, priority ** exponent for each row. Rows start at an aligned offset, so they can be mapped.
+Version 2, which only a buffer with history writes, adds frames.npy in the same way.
 """
 
 import json
@@ -11,22 +12,24 @@ import struct
 import threading
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 
 from offpolicy.errors import machine_fault
-from offpolicy.replay.layout import Layout
+from offpolicy.replay.history import new_ring, single_steps
+from offpolicy.replay.layout import HistoryLayout, Layout, Record
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Sampler
 from offpolicy.shared.segment import is_segment_file
 
-FORMAT, FORMAT_VERSION = "offpolicy replay", 1
+FORMAT, FORMAT_VERSION = "offpolicy replay", 2
+ROWS, FRAMES = "rows.npy", "frames.npy"
 PIECE_BYTES = 1 << 22
 LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
 ZIP64_EXTRA_BYTES = 20
@@ -42,8 +45,7 @@ class ReplayFileError(ValueError):
 class Snapshot:
     """All that a file holds beside the rows, as it was at one moment."""
 
-    layout: Layout
-    serials: range
+    members: dict[str, tuple[Ring, range]]  # the rows and any frames, with the serials held
     meta: dict[str, Any]
     priorities: np.ndarray | None
 
@@ -52,7 +54,7 @@ class Snapshot:
         """The ring's lock must be held."""
         meta = {
             "format": FORMAT,
-            "version": FORMAT_VERSION,
+            "version": ring.layout.version,
             "layout": ring.layout.to_plain(),
             "capacity": ring.capacity,
             "oldest": ring.oldest,
@@ -63,19 +65,28 @@ class Snapshot:
         if sampler.priority_exponent is not None:
             priorities = sampler.priorities.weights()
             meta["largest_priority"] = sampler.priorities.largest
-        return Snapshot(ring.layout, range(ring.oldest, ring.committed), meta, priorities)
+        members = {ROWS: (ring, range(ring.oldest, ring.committed))}
+        if (frames := ring.frames) is not None:
+            meta |= {"oldest_frame": frames.oldest, "frames": len(frames)}
+            members[FRAMES] = frames, range(frames.oldest, frames.committed)
+        return Snapshot(members, meta, priorities)
 
-    def write(self, file: IO[bytes], pieces: Iterable[np.ndarray]) -> None:
-        """`pieces` are the rows, oldest first. They go first, since writers may wait for them."""
+    @property
+    def nbytes(self) -> int:
+        return sum(len(serials) * ring.layout.row_bytes for ring, serials in self.members.values())
+
+    def write(self, file: IO[bytes], pieces: Callable[[Ring, range], Iterable[np.ndarray]]) -> None:
+        """`pieces` gives rows, oldest first. They go first, since writers may wait for them."""
         with zipfile.ZipFile(file, "w") as archive:
-            entry = zipfile.ZipInfo("rows.npy")
-            header_bytes = LOCAL_HEADER.size + len(entry.filename) + ZIP64_EXTRA_BYTES + 4
-            padding = -(file.tell() + header_bytes) % 64
-            entry.extra = struct.pack("<HH", PADDING_TAG, padding) + bytes(padding)
-            with archive.open(entry, "w", force_zip64=True) as member:
-                member.write(_npy_header(self.layout.dtype, len(self.serials)))
-                for piece in pieces:
-                    member.write(piece.reshape(-1).data)
+            for name, (ring, serials) in self.members.items():
+                entry = zipfile.ZipInfo(name)
+                header_bytes = LOCAL_HEADER.size + len(name) + ZIP64_EXTRA_BYTES + 4
+                padding = -(file.tell() + header_bytes) % 64
+                entry.extra = struct.pack("<HH", PADDING_TAG, padding) + bytes(padding)
+                with archive.open(entry, "w", force_zip64=True) as member:
+                    member.write(_npy_header(ring.layout.dtype, len(serials)))
+                    for piece in pieces(ring, serials):
+                        member.write(piece.reshape(-1).data)
             if self.priorities is not None:
                 with archive.open("priorities.npy", "w", force_zip64=True) as member:
                     npy.write_array(member, self.priorities)
@@ -86,14 +97,14 @@ class Snapshot:
 def write(file: IO[bytes], ring: Ring, sampler: Sampler) -> None:
     """Stream the ring into `file`. Writers wait meanwhile, but not for the disk's flush."""
 
-    def pieces() -> Iterator[np.ndarray]:
-        for span in ring.spans(ring.oldest, ring.committed, PIECE_BYTES // ring.layout.row_bytes):
-            yield ring.rows[span]
+    def pieces(part: Ring, serials: range) -> Iterator[np.ndarray]:
+        for span in part.spans(serials.start, serials.stop, PIECE_BYTES // part.layout.row_bytes):
+            yield part.rows[span]
             if not ring.read_only:
                 ring.lock.keep_alive()
 
     with ring.lock:
-        Snapshot.take(ring, sampler).write(file, pieces())
+        Snapshot.take(ring, sampler).write(file, pieces)
 
 
 def _npy_header(dtype: np.dtype, count: int) -> bytes:
@@ -101,6 +112,23 @@ def _npy_header(dtype: np.dtype, count: int) -> bytes:
     text = repr({"descr": dtype.descr, "fortran_order": False, "shape": (count,)}).encode()
     text += b" " * (-(len(text) + 13) % 64) + b"\n"
     return npy.magic(3, 0) + struct.pack("<I", len(text)) + text
+
+
+class Member(NamedTuple):
+    """A file's rows, or its frames."""
+
+    entry: zipfile.ZipInfo
+    layout: Record
+    serials: range
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.serials) * self.layout.row_bytes
+
+    @property
+    def header_bytes(self) -> int:
+        """The rows are the end of their member, whatever the length of NumPy's header."""
+        return self.entry.file_size - self.nbytes
 
 
 class SavedBuffer:
@@ -147,31 +175,47 @@ class SavedBuffer:
         self.count: int = self.meta["rows"]
         self.capacity: int = max(self.meta["capacity"], 1)
         self.oldest: int = self.meta["oldest"]
-        # The rows are the end of their member, whatever the length of NumPy's header.
-        member_bytes = self._archive.getinfo("rows.npy").file_size
-        self._header_bytes = member_bytes - self.count * self.layout.row_bytes
-        if self._header_bytes <= 0:
-            raise EOFError("rows are missing")
+        self._rows = self._member(ROWS, self.layout, self.oldest, self.count)
+        self._frames = None
+        if isinstance(self.layout, HistoryLayout):
+            held = self.meta["oldest_frame"], self.meta["frames"]
+            self._frames = self._member(FRAMES, self.layout.frame, *held)
 
-    def pieces(self, max_rows: int) -> Iterator[np.ndarray]:
-        """The rows as bytes. The checksum is known to be right only once the last has come."""
-        row_bytes = self.layout.row_bytes
+    def _member(self, name: str, layout: Record, oldest: int, count: int) -> Member:
+        member = Member(self._archive.getinfo(name), layout, range(oldest, oldest + count))
+        if member.header_bytes <= 0:
+            raise EOFError("rows are missing")
+        return member
+
+    def steps(self, max_rows: int) -> Iterator[np.ndarray]:
+        """Records of `layout.added`. The checksum may be checked only once the last has come."""
+        if self._frames is None:
+            yield from map(self.layout.records, self._pieces(self._rows, max_rows))
+            return
+        ring, max_rows = self.mapped(), min(max_rows, PIECE_BYTES // self.layout.added.row_bytes)
+        for span in ring.spans(ring.oldest, ring.committed, max_rows):
+            yield single_steps(ring, np.arange(span.start, span.stop))
+
+    def _pieces(self, member: Member, max_rows: int) -> Iterator[np.ndarray]:
+        row_bytes = member.layout.row_bytes
         size = max(min(max_rows, PIECE_BYTES // row_bytes), 1) * row_bytes
-        with self._explaining(), self._archive.open("rows.npy") as member:
-            member.read(self._header_bytes)
-            while piece := member.read(size):
+        with self._explaining(), self._archive.open(member.entry) as file:
+            file.read(member.header_bytes)
+            while piece := file.read(size):
                 yield np.frombuffer(piece, np.uint8).reshape(-1, row_bytes)
 
     def copied(self, capacity: int, path: Path | None) -> Ring:
         """A ring with the newest rows that fit, under their own serial numbers."""
         if path is not None and path.exists():
             raise FileExistsError(f"{path} exists; choose another path for the live buffer")
-        ring = Ring.create(self.layout, capacity, path)
+        ring = new_ring(self.layout, capacity, path)
         try:
             with ring.lock:
-                ring.start_at(self.oldest)
-                for piece in self.pieces(capacity):
-                    ring.append(piece)
+                for part, member in ((ring.frames, self._frames), (ring, self._rows)):
+                    if part is not None and member is not None:
+                        part.start_at(member.serials.start)
+                        for piece in self._pieces(member, capacity):
+                            part.append(piece)
         except BaseException:
             if path is not None:
                 path.unlink()
@@ -186,18 +230,23 @@ class SavedBuffer:
                 sampler.priorities.restore(weights, self.meta["largest_priority"], exponent)
 
     def mapped(self, verify: bool = True) -> "MappedRing":
+        ring = self._mapped(self._rows, verify)
+        ring.frames = self._mapped(self._frames, verify) if self._frames else None
+        return ring
+
+    def _mapped(self, member: Member, verify: bool) -> "MappedRing":
         if verify:
-            for _ in self.pieces(self.count):
+            for _ in self._pieces(member, len(member.serials)):
                 pass
-        start = self._archive.getinfo("rows.npy").header_offset
+        start = member.entry.header_offset
         whole = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
         start += LOCAL_HEADER.size + sum(LOCAL_HEADER.unpack_from(whole, start))
-        nbytes = self.count * self.layout.row_bytes
-        return MappedRing(self, np.frombuffer(whole, np.uint8, nbytes, start + self._header_bytes))
+        data = np.frombuffer(whole, np.uint8, member.nbytes, start + member.header_bytes)
+        return MappedRing(self, member, data)
 
     @property
     def checksum(self) -> int:
-        return self._archive.getinfo("rows.npy").CRC
+        return self._rows.entry.CRC ^ (self._frames.entry.CRC if self._frames else 0)
 
     def _small_array(self, name: str) -> np.ndarray:
         with self._archive.open(name) as member:
@@ -225,11 +274,11 @@ class MappedRing(Ring):
 
     read_only = True
 
-    def __init__(self, saved: SavedBuffer, data: np.ndarray) -> None:
+    def __init__(self, saved: SavedBuffer, member: Member, data: np.ndarray) -> None:
         self.lock = threading.RLock()
         self._source = (saved.path, saved.checksum)
-        counters = np.array([saved.oldest, saved.oldest + saved.count, 0]).data
-        self._bind(saved.layout, saved.count, counters, data)
+        counters = np.array([member.serials.start, member.serials.stop, 0]).data
+        self._bind(member.layout, len(member.serials), counters, data)
 
     def slots(self, serials: Any) -> Any:
         return serials - self.oldest

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from collectors.support.tree import map_leaves, to_numpy, undotted
+from offpolicy.replay.history import observed
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.ring import Ring
 
@@ -20,6 +21,8 @@ class GoalFields(NamedTuple):
 
 
 def goal_fields(layout: Layout) -> GoalFields:
+    layout = layout.added
+
     def shapes(prefix: str) -> dict[str, tuple[int, ...]]:
         inside = [name for name in layout.fields if f"{name}.".startswith(f"{prefix}.")]
         return {name.removeprefix(prefix): layout.fields[name].spec.shape for name in inside}
@@ -53,7 +56,9 @@ class Relabelling:
         fields, records = goal_fields(ring.layout), ring.records
 
         def goals(name: str, slots: np.ndarray) -> Any:
-            return undotted({leaf[1:]: records[name + leaf][slots] for leaf in fields.leaves})
+            return undotted(
+                {leaf[1:]: observed(ring, name + leaf, slots, True) for leaf in fields.leaves}
+            )
 
         self._chosen, self._steps = chosen, len(window)
         self._reached = goals(fields.achieved, window[:, chosen].ravel())
@@ -66,8 +71,9 @@ class Relabelling:
         for name in fields.desired:
             slots = window[-1 if name.startswith("next_") else 0]
             for leaf in fields.leaves:
-                column = self.goal_columns[name + leaf] = records[name + leaf][slots]
-                column[chosen] = records[fields.achieved + leaf][future_slots]
+                column = self.goal_columns[name + leaf] = observed(ring, name + leaf, slots)
+                goal = observed(ring, fields.achieved + leaf, future_slots, newest=True)
+                column[chosen] = goal[:, None] if ring.layout.history else goal
 
     def pay(self, rewards: np.ndarray, compute_reward: GoalFunction) -> None:
         """Rewrite the chosen columns of `rewards`, which is [steps, rows]."""

@@ -9,6 +9,9 @@ A row has three sections, and each field is aligned to its dtype:
 An n-step transition is one row's start with a later row's outcome, so the outcome is contiguous.
 The writer fills a row before it is committed. Afterwards only `closed` and the episode's data
 change, and those are always read from the ring itself, never from an index or a mirror.
+
+With history, a row's `obs` and `next_obs` are the serial numbers of *frames*, in a second ring. A
+frame holds one observation, the critic's included, and the serial of the frame before it.
 """
 
 from collections.abc import Mapping
@@ -30,8 +33,10 @@ from collectors.support.tree import (
 )
 
 EPISODE, STEP, CLOSED, EPISODE_DATA = "episode_ids", "steps", "closed", "episode_data"
-RESERVED = {"obs", "next_obs", "critic", "next_critic", "actions", "rewards", "dones", "truncated"}
+OBSERVED = {"obs", "next_obs", "critic", "next_critic"}
+RESERVED = OBSERVED | {"actions", "rewards", "dones", "truncated"}
 RESERVED |= {EPISODE, STEP, CLOSED, EPISODE_DATA, "serials", "discounts", "weights"}
+PREVIOUS, FRAME_ACTIONS = "previous", "actions"
 ROW_ALIGNMENT = 8
 
 
@@ -46,53 +51,16 @@ class Field:
     offset: int
 
 
-class Layout:
-    def __init__(
-        self,
-        obs: Any,
-        actions: Any,
-        critic: Any = None,
-        fields: Mapping[str, Any] | None = None,
-        episode_fields: Mapping[str, Any] | None = None,
-    ) -> None:
-        declared = {"obs": structure_of(obs, "obs"), "actions": structure_of(actions, "actions")}
-        optional = {"critic": critic, "fields": fields, "episode_fields": episode_fields}
-        for name, value in optional.items():
-            if value not in (None, 0, {}):
-                declared[name] = structure_of(value, name)
-        self._declared = declared
-        extra = declared.get("fields", {})
-        if not isinstance(extra, dict) or not isinstance(declared.get("episode_fields", {}), dict):
-            raise ValueError("fields and episode_fields must map names to (shape, dtype) pairs")
-        if taken := RESERVED & extra.keys():
-            raise ValueError(f"the field names {sorted(taken)} are the buffer's own; choose others")
-        self.extra_groups = tuple(extra)
+class Record:
+    """Named arrays, packed into a run of bytes."""
 
-        scalar, critic = spec(()), declared.get("critic")
+    def __init__(self) -> None:
         self.groups: dict[str, Structure] = {}
         self.fields: dict[str, Field] = {}
         self.row_bytes = 0
-        self._append_section(
-            {EPISODE: spec((), np.int64), STEP: spec((), np.uint32), CLOSED: spec((), bool)}
-            | {EPISODE_DATA: declared.get("episode_fields")}
-        )
-        bookkeeping = set(self.groups)
-        self._append_section(
-            {"obs": declared["obs"], "critic": critic, "actions": declared["actions"]}
-            | {"rewards": scalar, **extra}
-        )
-        outcome_start = self.row_bytes
-        self._append_section(
-            {"next_obs": declared["obs"], "next_critic": critic, "dones": scalar}
-            | {"truncated": scalar}
-        )
-        self.outcome = slice(outcome_start, self.row_bytes)
-        self.row_bytes += -self.row_bytes % ROW_ALIGNMENT
 
-        self.transition_groups = tuple(name for name in self.groups if name not in bookkeeping)
-        self.transition_fields = self.fields_of(*self.transition_groups)
-        self.transition_names = tuple(field.name for field in self.transition_fields)
-        self._outcome_dtype = np.dtype(f"V{self.outcome.stop - outcome_start}")
+    def _finish(self) -> None:
+        self.row_bytes += -self.row_bytes % ROW_ALIGNMENT
         self.dtype = np.dtype(
             {
                 "names": list(self.fields),
@@ -123,6 +91,68 @@ class Layout:
         """View bytes [..., row_bytes] as records [...], whose fields are read by name."""
         return rows.view(self.dtype)[..., 0]
 
+    def nest(self, columns: Mapping[str, Any], groups: tuple[str, ...]) -> dict[str, Any]:
+        """Arrange arrays, given by field name, as the groups were declared."""
+
+        def build(tree: Structure, name: str) -> Any:
+            if isinstance(tree, ArraySpec):
+                return columns[name]
+            if isinstance(tree, dict):
+                return {key: build(part, f"{name}.{key}") for key, part in tree.items()}
+            return tuple(build(part, f"{name}.{index}") for index, part in enumerate(tree))
+
+        return {name: build(self.groups[name], name) for name in groups}
+
+
+class Layout(Record):
+    history: int | None = None
+    version = 1  # of a saved or live buffer with such rows
+
+    def __init__(
+        self,
+        obs: Any,
+        actions: Any,
+        critic: Any = None,
+        fields: Mapping[str, Any] | None = None,
+        episode_fields: Mapping[str, Any] | None = None,
+    ) -> None:
+        declared = {"obs": structure_of(obs, "obs"), "actions": structure_of(actions, "actions")}
+        optional = {"critic": critic, "fields": fields, "episode_fields": episode_fields}
+        for name, value in optional.items():
+            if value not in (None, 0, {}):
+                declared[name] = structure_of(value, name)
+        self._declared = declared
+        extra = declared.get("fields", {})
+        if not isinstance(extra, dict) or not isinstance(declared.get("episode_fields", {}), dict):
+            raise ValueError("fields and episode_fields must map names to (shape, dtype) pairs")
+        if taken := RESERVED & extra.keys():
+            raise ValueError(f"the field names {sorted(taken)} are the buffer's own; choose others")
+        self.extra_groups = tuple(extra)
+
+        scalar, critic = spec(()), declared.get("critic")
+        super().__init__()
+        self._append_section(
+            {EPISODE: spec((), np.int64), STEP: spec((), np.uint32), CLOSED: spec((), bool)}
+            | {EPISODE_DATA: declared.get("episode_fields")}
+        )
+        bookkeeping = set(self.groups)
+        self._append_section(
+            {"obs": declared["obs"], "critic": critic, "actions": declared["actions"]}
+            | {"rewards": scalar, **extra}
+        )
+        outcome_start = self.row_bytes
+        self._append_section(
+            {"next_obs": declared["obs"], "next_critic": critic, "dones": scalar}
+            | {"truncated": scalar}
+        )
+        self.outcome = slice(outcome_start, self.row_bytes)
+        self._finish()
+
+        self.transition_groups = tuple(name for name in self.groups if name not in bookkeeping)
+        self.transition_fields = self.fields_of(*self.transition_groups)
+        self.transition_names = tuple(field.name for field in self.transition_fields)
+        self._outcome_dtype = np.dtype(f"V{self.outcome.stop - outcome_start}")
+
     def outcomes(self, rows: np.ndarray) -> np.ndarray:
         """Each row's outcome as one opaque value, which NumPy copies far faster than its bytes."""
         return rows[..., self.outcome].view(self._outcome_dtype)[..., 0]
@@ -143,25 +173,73 @@ class Layout:
         start = self.fields["dones"].offset
         return rows[:, start : start + 8].view(np.uint64)[:, 0]
 
-    def nest(self, columns: Mapping[str, Any], groups: tuple[str, ...]) -> dict[str, Any]:
-        """Arrange arrays, given by field name, as the groups were declared."""
+    @property
+    def added(self) -> "Layout":
+        """That of a transition as `add` takes it."""
+        return self
 
-        def build(tree: Structure, name: str) -> Any:
-            if isinstance(tree, ArraySpec):
-                return columns[name]
-            if isinstance(tree, dict):
-                return {key: build(part, f"{name}.{key}") for key, part in tree.items()}
-            return tuple(build(part, f"{name}.{index}") for index, part in enumerate(tree))
+    @property
+    def stored_bytes(self) -> int:
+        """For each unit of capacity."""
+        return self.row_bytes
 
-        return {name: build(self.groups[name], name) for name in groups}
+    @property
+    def sampled_bytes(self) -> int:
+        """For each row of a batch."""
+        return self.row_bytes
 
     def to_plain(self) -> dict[str, Any]:
         return {name: to_plain(tree) for name, tree in self._declared.items()}
 
     @staticmethod
     def from_plain(plain: Mapping[str, Any]) -> "Layout":
+        if "history" in plain:
+            return HistoryLayout(Layout.from_plain(plain["added"]), *plain["history"])
         declared: dict[str, Any] = {name: from_plain(tree) for name, tree in plain.items()}
         return Layout(**declared)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Layout.from_plain, (self.to_plain(),)
+
+
+class FrameLayout(Record):
+    """With `actions`, a frame also holds the action that led to it, or zeros at a reset."""
+
+    def __init__(self, added: Layout, actions: bool) -> None:
+        super().__init__()
+        self.sides = tuple(side for side in ("obs", "critic") if side in added.groups)
+        self._append_section(
+            {
+                PREVIOUS: spec((), np.int64),
+                FRAME_ACTIONS: added.groups["actions"] if actions else None,
+            }
+            | {side: added.groups[side] for side in self.sides}
+        )
+        self._finish()
+        self.observed = self.fields_of(*self.sides)
+
+
+class HistoryLayout(Layout):
+    history: int
+    version = 2
+
+    def __init__(self, added: Layout, history: int, actions: bool = False) -> None:
+        declared: dict[str, Any] = added._declared | {"obs": spec((), np.int64), "critic": None}
+        super().__init__(**declared)
+        self._added, self.history, self.has_actions = added, history, actions
+        self.frame = FrameLayout(added, actions)
+
+    @property
+    def added(self) -> Layout:
+        return self._added
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.row_bytes + self.frame.row_bytes + 8  # and the frame's last use
+
+    @property
+    def sampled_bytes(self) -> int:
+        return self.row_bytes + 2 * self.history * self.frame.row_bytes
+
+    def to_plain(self) -> dict[str, Any]:
+        return {"added": self.added.to_plain(), "history": [self.history, self.has_actions]}

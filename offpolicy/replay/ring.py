@@ -9,7 +9,7 @@ outside the window, and there is nothing to repair.
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Ring:
 
     read_only = False
     lock: Any
+    frames: "Ring | None" = None  # with history, the ring that holds the observations
 
     def __init__(self, layout: Layout, capacity: int, segment: Segment) -> None:
         self._segment = segment
@@ -32,23 +33,27 @@ class Ring:
         counters = segment.memory[:COUNTER_BYTES].cast("q")
         self._bind(layout, capacity, counters, np.frombuffer(segment.memory[COUNTER_BYTES:], "u1"))
 
-    def _bind(self, layout: Layout, capacity: int, counters: memoryview, data: np.ndarray) -> None:
-        self.layout = layout
+    def _bind(self, layout: Any, capacity: int, counters: memoryview, data: np.ndarray) -> None:
+        self.layout: Layout = layout
         self.capacity = capacity
         self._counters = counters
         self.rows = data.reshape(capacity, layout.row_bytes)
         self.records = layout.records(self.rows)
 
-    @staticmethod
-    def create(layout: Layout, capacity: int, path: Path | None = None) -> "Ring":
-        nbytes = COUNTER_BYTES + capacity * layout.row_bytes
+    @classmethod
+    def create(cls, layout: Layout, capacity: int, path: Path | None = None) -> Self:
+        nbytes = COUNTER_BYTES + capacity * layout.stored_bytes
         if path is None:
-            return Ring(layout, capacity, Segment.create(nbytes))
+            return cls(layout, capacity, Segment.create(nbytes))
         description = json.dumps([capacity, layout.to_plain()], sort_keys=True)
-        return Ring(layout, capacity, Segment.on_disk(path, nbytes, description))
+        return cls(layout, capacity, Segment.on_disk(path, nbytes, description, layout.version))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Ring, (self.layout, self.capacity, self._segment)
+        return type(self), (self.layout, self.capacity, self._segment)
+
+    @property
+    def nbytes(self) -> int:
+        return self.capacity * self.layout.stored_bytes
 
     @property
     def oldest(self) -> int:
@@ -90,6 +95,10 @@ class Ring:
                 piece = self.rows[next(self.spans(first, end, max_rows))].copy()
             yield first, piece
             first += len(piece)
+
+    def oldest_after(self, count: int) -> int:
+        """How far adding so many rows may raise `oldest`: with history, that of the frames."""
+        return self.committed + count - self.capacity
 
     def append(self, rows: np.ndarray) -> None:
         counters, capacity = self._counters, self.capacity

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from collectors.support.tree import to_numpy
 from offpolicy.replay.layout import CLOSED, EPISODE_DATA
@@ -23,15 +24,17 @@ class OpenEpisodes:
     """The episode that each env is writing, as a table sorted by env id.
 
     An env whose next step is 0 has none. Such entries go only when the table has doubled, since
-    most of those envs come back at once.
+    most of those envs come back at once. `tails` has one value of the given dtype for each entry.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, tail: DTypeLike = np.uint8) -> None:
+        self._tail = np.zeros((), tail)
         self.clear()
 
     def clear(self) -> None:
         self._envs = np.zeros(1, np.int64)  # never empty, so that any place can be looked at
         self.table = np.zeros((1, 3), np.int64)
+        self.tails = np.zeros(1, self._tail.dtype)
         self._sweep_at = 2
 
     def places(self, env_ids: np.ndarray) -> np.ndarray:
@@ -41,10 +44,12 @@ class OpenEpisodes:
             return places
         self._envs = np.insert(self._envs, places[new], env_ids[new])
         self.table = np.insert(self.table, places[new], 0, axis=0)
+        self.tails = np.insert(self.tails, places[new], self._tail)
         if len(self._envs) > self._sweep_at:
             kept = self.table[:, NEXT_STEP] > 0
             kept[self._envs.searchsorted(env_ids)] = True
             self._envs, self.table = self._envs[kept], self.table[kept]
+            self.tails = self.tails[kept]
             self._sweep_at = 2 * len(self._envs)
         return self._envs.searchsorted(env_ids)
 
@@ -57,6 +62,8 @@ class OpenEpisodes:
 
 
 class Writer:
+    _has_short_path = True
+
     def __init__(self, ring: Ring) -> None:
         self._ring = ring
         self._spare: dict[int, PackedRows] = {}
@@ -82,14 +89,11 @@ class Writer:
             self._replace_terminal(packed, terminal_mask, terminal_values)
         packed.check()
         if env_ids is None:
-            packed.steps.fill(0)
-            packed.closed.fill(True)
-            with ring.lock:
-                np.add(packed.offsets, ring.committed, packed.episodes)
-                ring.append(packed.rows)
+            self._append_alone(packed)
         elif len(env_ids := _per_row("env_ids", env_ids, count, "iu")):
             packed.closed.fill(False)
-            append = self._append_steps if count > 1 or self._data_fields else self._append_step
+            is_short = count == 1 and self._has_short_path and not self._data_fields
+            append = self._append_step if is_short else self._append_steps
             with ring.lock:
                 append(packed, env_ids.astype(np.int64, copy=False))
         if packed.rows.nbytes <= REUSED_BYTES and not self._data_fields:
@@ -116,7 +120,8 @@ class Writer:
             )
         if len(self._spare) >= REUSED_SIZES:
             self._spare.clear()
-        return PackedRows(ring.layout, np.zeros((count, ring.layout.row_bytes), np.uint8))
+        layout = ring.layout.added
+        return PackedRows(layout, np.zeros((count, layout.row_bytes), np.uint8))
 
     def _replace_terminal(self, packed: PackedRows, mask: Any, values: Mapping[str, Any]) -> None:
         if mask is None:
@@ -127,6 +132,15 @@ class Writer:
         if mask.any():
             for group, terminal in values.items():
                 packed.replace(group, mask.astype(bool), terminal, f"terminal_{group}")
+
+    def _append_alone(self, packed: PackedRows) -> None:
+        """Each row as an episode of its own."""
+        ring = self._ring
+        packed.steps.fill(0)
+        packed.closed.fill(True)
+        with ring.lock:
+            np.add(packed.offsets, ring.committed, packed.episodes)
+            ring.append(packed.rows)
 
     def _append_step(self, packed: PackedRows, env_ids: np.ndarray) -> None:
         """What `_append_steps` does, for one row, in a fifth of the time."""
@@ -159,8 +173,12 @@ class Writer:
         packed.steps[order] = steps = before[:, NEXT_STEP] + positions - run_starts
         if self._data_fields:
             self._carry_episode_data(packed, order[continued], before[continued, LAST_SERIAL])
-        self._ring.append(packed.rows)
+        self._store(packed, order, places.repeat(lasts + 1 - firsts))
         table[places] = np.array([episodes, (steps + 1) * ~dones, serials]).T[lasts]
+
+    def _store(self, packed: PackedRows, order: np.ndarray, places: np.ndarray) -> None:
+        """`order` sorts the rows by env, and `places` are then their entries in `open_episodes`."""
+        self._ring.append(packed.rows)
 
     def _carry_episode_data(self, packed: PackedRows, rows: np.ndarray, newest: np.ndarray) -> None:
         """An episode's data lives in its newest row, and so lasts exactly as long as it does."""

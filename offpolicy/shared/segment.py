@@ -23,7 +23,6 @@ from collectors.support.machine import available_memory, format_bytes
 from offpolicy.shared.lock import ProcessLock
 
 MAGIC = b"offpolicy shm\0\0\0"
-FORMAT_VERSION = 1
 # Magic, version, token and a digest of the content's description. The lock's heartbeat follows.
 HEADER = struct.Struct("<16sq16s16s")
 HEADER_BYTES = 64
@@ -65,22 +64,22 @@ class Segment:
         return segment
 
     @classmethod
-    def on_disk(cls, path: Path, nbytes: int, description: str) -> "Segment":
+    def on_disk(cls, path: Path, nbytes: int, description: str, version: int) -> "Segment":
         """Create the file, or open it again if it was created with the same description."""
         path = path.expanduser().absolute()
         try:
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
         except FileExistsError:
-            magic, version, _, digest = _read_header(str(path))
-            wanted = (MAGIC, FORMAT_VERSION, _digest(description), HEADER_BYTES + nbytes)
-            if (magic, version, digest, path.stat().st_size) != wanted:
+            magic, its_version, _, digest = _read_header(str(path))
+            wanted = (MAGIC, version, _digest(description), HEADER_BYTES + nbytes)
+            if (magic, its_version, digest, path.stat().st_size) != wanted:
                 raise FileExistsError(
                     f"{path} exists, and is not a live buffer of this format version with the "
                     "same capacity and fields. Choose another path, or remove the file"
                 ) from None
             descriptor = os.open(path, os.O_RDWR)
         else:
-            _initialize(descriptor, nbytes, description, str(path))
+            _initialize(descriptor, nbytes, description, str(path), version)
         return cls(descriptor, (), str(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -116,7 +115,9 @@ def _read_header(place: str) -> tuple[Any, ...]:
     return HEADER.unpack(header.ljust(HEADER.size, b"\0"))
 
 
-def _initialize(descriptor: int, nbytes: int, description: str, path: str | None) -> None:
+def _initialize(
+    descriptor: int, nbytes: int, description: str, path: str | None, version: int = 1
+) -> None:
     """Reserve every page now: a full file system would otherwise be a bus error later."""
     size = HEADER_BYTES + nbytes
     try:
@@ -127,7 +128,7 @@ def _initialize(descriptor: int, nbytes: int, description: str, path: str | None
         else:
             while (written := os.fstat(descriptor).st_size) < size:
                 os.write(descriptor, bytes(min(size - written, 1 << 20)))
-        header = HEADER.pack(MAGIC, FORMAT_VERSION, secrets.token_bytes(16), _digest(description))
+        header = HEADER.pack(MAGIC, version, secrets.token_bytes(16), _digest(description))
         os.pwrite(descriptor, header, 0)
     except OSError as error:
         os.close(descriptor)

@@ -13,7 +13,7 @@ from learners.interface import Batch
 from offpolicy.collection.failures import attribute_errors_to
 from offpolicy.config.schema import Config
 from offpolicy.console import warn
-from offpolicy.replay.batches import as_batch
+from offpolicy.replay.batches import read
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Draw, Sampler
 from offpolicy.tracing import Tracer
@@ -43,11 +43,11 @@ class BatchSource:
         self.prioritized = sampler.priority_exponent is not None
         self._backend: str = config.replay.transfer
         if self._backend == "auto":
-            self._backend = automatic_backend(ring.rows.nbytes, streams.device)
+            self._backend = automatic_backend(ring.nbytes, streams.device)
         self._transfer = BACKENDS[self._backend](ring, streams)
         self._staging = Staging(streams)
         self._checked = streams.device.type == "cpu"
-        self._max_rows = MAX_BYTES // ring.layout.row_bytes
+        self._max_rows = max(MAX_BYTES // ring.layout.sampled_bytes, 1)
         self._max_batches = min(max(self._max_rows // self.batch_size, 1), MAX_BATCHES)
         self._unobserved = 0  # the first serial that the learner has not been shown
 
@@ -80,10 +80,16 @@ class BatchSource:
 
     def observe_new_rows(self, observe: Callable[[Batch], None]) -> None:
         """Pass copies of the rows that came since the last call."""
-        ring = self._ring
-        for first, rows in ring.copies(self._unobserved, ring.committed, self._max_rows):
-            observe(as_batch(ring.layout, rows, {}))
-            self._unobserved = first + len(rows)
+        ring, end = self._ring, self._ring.committed
+        while self._unobserved < end:
+            with ring.lock:
+                first = max(self._unobserved, ring.oldest)
+                serials = np.arange(first, min(first + self._max_rows, end))
+                if not len(serials):
+                    return
+                rows = read(ring, Draw(serials, ring.slots(serials)))
+            observe(rows)
+            self._unobserved = first + len(serials)
 
     def set_priorities(self, serials: np.ndarray, errors: np.ndarray) -> None:
         with self._ring.lock:

@@ -14,7 +14,7 @@ from offpolicy.errors import ConfigError
 from offpolicy.extras import require_extra
 from offpolicy.replay.buffer import ReplayBuffer
 from offpolicy.replay.files import SavedBuffer
-from offpolicy.replay.layout import CLOSED, EPISODE, Layout
+from offpolicy.replay.layout import CLOSED, EPISODE, STEP, Layout
 
 MINARI = "minari:"
 BOUNDS_SLACK = 1e-4  # of an action's range, for rounding
@@ -28,7 +28,7 @@ def prefill(
         if source.startswith(MINARI) or Path(source).is_dir():
             count = _from_minari(buffer, source, spaces, options)
         else:
-            count = _from_file(buffer, layout, source, spaces)
+            count = _from_file(buffer, layout.added, source, spaces)
     except (OSError, ValueError) as error:
         raise ConfigError(f"replay.prefill: {error}") from error
     buffer.end_episodes()
@@ -40,20 +40,56 @@ def _from_file(buffer: ReplayBuffer, layout: Layout, path: str, spaces: Spaces) 
     with SavedBuffer(path) as saved:
         theirs, ours = (
             {field.name: field.spec.shape for field in one.fields_of(*GROUPS)}
-            for one in (saved.layout, layout)
+            for one in (saved.layout.added, layout)
         )
         if any(theirs.get(name) != shape for name, shape in ours.items()):
             raise ValueError(f"the spaces differ: {path} holds {theirs}, but the env needs {ours}")
         low, high = (0, spaces.action_dim - 1) if spaces.discrete else (-1, 1)
-        for piece in saved.pieces(buffer.capacity):
-            records = saved.layout.records(piece)
+        whole, count = _WholeEpisodes(path, spaces), 0
+        for records in map(whole.keep, saved.steps(_max_rows(buffer, spaces))):
+            count += len(records)
             for name, problem, faulty in _faults(records, layout, low, high):
                 for episode in records[EPISODE][faulty.reshape(len(records), -1).any(1)][:1]:
                     raise ValueError(f"{path}, episode {episode}: its {name} {problem}")
             columns = {field.name: records[field.name] for field in layout.transition_fields}
             buffer.add(**layout.nest(columns, layout.transition_groups), env_ids=records[EPISODE])
             buffer.end_episodes(records[EPISODE][records[CLOSED]])
-        return saved.count
+        whole.report()
+        return count
+
+
+class _WholeEpisodes:
+    """A history needs each episode from its start. Without one, all rows are kept."""
+
+    def __init__(self, path: str, spaces: Spaces) -> None:
+        self._path, self._needed = path, (spaces.history or 1) > 1 or spaces.history_actions
+        self._begun: set[int] = set()
+        self._left_out, self._has_sequence = 0, False
+
+    def keep(self, records: np.ndarray) -> np.ndarray:
+        if not self._needed:
+            return records
+        self._begun.update(records[EPISODE][records[STEP] == 0].tolist())
+        kept = records[[episode in self._begun for episode in records[EPISODE].tolist()]]
+        self._left_out += len(records) - len(kept)
+        self._has_sequence |= bool((kept[STEP] > 0).any() or not kept[CLOSED].all())
+        return kept
+
+    def report(self) -> None:
+        if self._needed and not self._has_sequence:
+            raise ValueError(
+                f"env.history needs episodes from their start, and {self._path} holds none. "
+                "Record it with env_ids, and with room for whole episodes"
+            )
+        if self._left_out:
+            warn(
+                f"replay.prefill leaves out {self._left_out:,} rows whose episodes lost their start"
+            )
+
+
+def _max_rows(buffer: ReplayBuffer, spaces: Spaces) -> int:
+    """In one call of `add`."""
+    return buffer.capacity // ((spaces.history or 0) + 1)
 
 
 def _faults(
@@ -87,8 +123,9 @@ def _from_minari(buffer: ReplayBuffer, source: str, spaces: Spaces, options: Spa
     for episode in dataset.iterate_episodes():
         try:
             rows = _episode_rows(episode, spaces)
-            for start in range(0, len(episode), buffer.capacity):
-                piece = slice(start, start + buffer.capacity)
+            size = _max_rows(buffer, spaces)
+            for start in range(0, len(episode), size):
+                piece = slice(start, start + size)
                 buffer.add(**map_leaves(lambda column, piece=piece: column[piece], rows))
         except ValueError as error:
             raise ValueError(

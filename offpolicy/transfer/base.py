@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from learners.interface import Batch
-from offpolicy.replay.batches import as_batch, gather, typed
+from offpolicy.replay.batches import FRAMES, as_batch, gather, gather_frames, typed
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Draw
 
@@ -50,18 +50,24 @@ class PackedBatch:
 
 
 class PackedRowBatch(PackedBatch):
-    """A draw's rows, gathered on the host, with its columns."""
+    """A draw's rows and any frames, gathered on the host, with its columns."""
 
     def __init__(self, ring: Ring, draw: Draw) -> None:
-        self._ring, self._draw = ring, draw
-        self._shape = (*draw.slots.shape, ring.layout.row_bytes)
-        self._row_bytes = draw.slots.size * ring.layout.row_bytes
-        super().__init__(self._row_bytes, draw.columns)
+        self._ring, self._draw, layout = ring, draw, ring.layout
+        self._shape = (*draw.slots.shape, layout.row_bytes)
+        self._row_bytes = draw.slots.size * layout.row_bytes
+        self._frame_span = slice(self._row_bytes, draw.slots.size * layout.sampled_bytes)
+        self._frame_shape = (2, *draw.slots.shape, layout.history or 0, -1)
+        super().__init__(self._frame_span.stop, draw.columns)
 
     def pack(self, raw: np.ndarray) -> None:
         gather(self._ring, self._draw, raw[: self._row_bytes].reshape(self._shape))
+        if self._ring.layout.history:
+            gather_frames(self._ring, self._draw, raw[self._frame_span].reshape(self._frame_shape))
         super().pack(raw)
 
     def batch(self, raw: Tensor) -> dict[str, Any]:
-        rows = raw[: self._row_bytes].view(self._shape)
-        return as_batch(self._ring.layout, rows, self.unpack(raw))
+        rows, columns = raw[: self._row_bytes].view(self._shape), self.unpack(raw)
+        if self._ring.layout.history:
+            columns[FRAMES] = raw[self._frame_span].view(self._frame_shape)
+        return as_batch(self._ring.layout, rows, columns)

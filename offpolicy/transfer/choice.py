@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from collectors.support.tree import leaves, map_leaves
-from offpolicy.replay.batches import as_batch, gather
+from collectors.support.tree import leaves
+from offpolicy.replay.batches import read
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Draw
 from offpolicy.transfer.base import Transfer
@@ -34,7 +34,6 @@ def agrees_with_plain_path(transfer: Transfer, ring: Ring, make_draw: Callable[[
     transfer.prepare()
     with ring.lock:
         draw = make_draw()
-        rows, arrived = gather(ring, draw), transfer.start(draw)
-    expected = as_batch(ring.layout, rows, map_leaves(torch.from_numpy, draw.columns))
+        expected, arrived = read(ring, draw), transfer.start(draw)
     found = dict(leaves(arrived()))
     return all(np.array_equal(found[path].cpu(), value) for path, value in leaves(expected))

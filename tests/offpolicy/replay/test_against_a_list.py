@@ -2,6 +2,7 @@
 
 import pickle
 import tempfile
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,15 +29,25 @@ class Row:
     done: bool
     truncated: bool
     closed: bool
+    seen: list[float]  # its episode's achieved goals, up to the one that it led to
     priority: float | None = None
 
 
 class Machine(RuleBasedStateMachine):
-    @initialize(capacity=st.integers(1, 14), sampler=st.sampled_from(["uniform", "prioritized"]))
-    def create(self, capacity, sampler):
+    histories = (None,)
+
+    @initialize(
+        data=st.data(),
+        capacity=st.integers(1, 14),
+        sampler=st.sampled_from(["uniform", "prioritized"]),
+    )
+    def create(self, data, capacity, sampler):
+        self.history = data.draw(st.sampled_from(self.histories))
+        self.slots = (self.history or 0) + 1  # the most that one row may take
         self.buffer = ReplayBuffer(
-            capacity, PARTS, 1, seed=0, sampler=sampler, priority_exponent=1.0,
+            capacity * self.slots, PARTS, 1, seed=0, sampler=sampler, priority_exponent=1.0,
             fields={"tag": ((), np.int32)}, episode_fields={"task": ((), np.int64)},
+            history=self.history,
         )  # fmt: skip
         self.prioritized, self.largest = sampler == "prioritized", 1.0
         self.rows, self.next_serial, self.tasks = [], 0, {}
@@ -58,6 +69,16 @@ class Machine(RuleBasedStateMachine):
                 found.append(row)
         return found
 
+    def window(self, seen):
+        """As a batch has it."""
+        if not self.history:
+            return seen[-1:]
+        return [[value] for value in (seen[:1] * self.history + seen)[-self.history :]]
+
+    def assert_observed(self, batch, firsts, lasts):
+        assert batch["obs"]["achieved_goal"].tolist() == [self.window(r.seen[:-1]) for r in firsts]
+        assert batch["next_obs"]["achieved_goal"].tolist() == [self.window(r.seen) for r in lasts]
+
     def give_new_rows_priority(self):
         for row in self.rows:
             row.priority = row.priority or self.largest
@@ -68,17 +89,22 @@ class Machine(RuleBasedStateMachine):
         with_ids=st.sampled_from([True, True, True, False]),
     )
     def add(self, handle, steps, with_ids):
-        steps, new = steps[: self.buffer.capacity], []
+        steps, new = steps[: self.buffer.capacity // self.slots], []
+        with_ids |= bool(self.history)
         for serial, (env, ending) in enumerate(steps, self.next_serial):
             before = self.open.pop((handle, env), None) if with_ids else None
             episode, step = (before.episode, before.step + 1) if before else (serial, 0)
             done, truncated = ending != "no", ending == "truncated"
-            new.append(Row(serial, episode, step, serial % 7, done, truncated, not with_ids))
+            seen = [*(before.seen if before else [serial]), serial + 0.5]
+            new.append(Row(serial, episode, step, serial % 7, done, truncated, not with_ids, seen))
             if with_ids and not done:
                 self.open[handle, env] = new[-1]
         serials = np.array([row.serial for row in new]).reshape(-1, 1)
         self.handles[handle].add(
-            {"achieved_goal": serials, "desired_goal": -1 + 0 * serials},
+            {
+                "achieved_goal": np.reshape([row.seen[-2] for row in new], (-1, 1)),
+                "desired_goal": -1 + 0 * serials,
+            },
             serials,
             [row.reward for row in new],
             {"achieved_goal": serials + 0.5, "desired_goal": -1 + 0 * serials},
@@ -89,8 +115,12 @@ class Machine(RuleBasedStateMachine):
         )
         self.next_serial += len(new)
         self.keep((self.rows + new)[-self.buffer.capacity :])
+        assert len(self.rows) >= len(new)
 
     def keep(self, rows):
+        if self.history:  # observations take room too, so the oldest of these may be gone
+            assert len(self.buffer) <= len(rows)
+            rows = rows[len(rows) - len(self.buffer) :]
         self.rows = rows
         self.tasks = {key: task for key, task in self.tasks.items() if self.episode(key)}
 
@@ -116,7 +146,7 @@ class Machine(RuleBasedStateMachine):
         row, buffer = self.rows[index], self.handles[handle]
         row.reward, row.done, row.truncated = 100, done, False
         values = {"rewards": 100, "dones": done, "truncated": False}
-        if flat:
+        if flat := flat and not self.history:
             vector = buffer.flat(index)
             for name, value in values.items():
                 vector[buffer.flat_columns[name]] = value
@@ -131,13 +161,17 @@ class Machine(RuleBasedStateMachine):
     @rule(capacity=st.integers(1, 14))
     def save_and_load(self, capacity):
         self.give_new_rows_priority()
-        capacity = max(capacity, len(self.rows))
+        capacity = capacity * self.slots if self.history else max(capacity, len(self.rows))
         with tempfile.TemporaryDirectory() as folder:
             self.buffer.save(Path(folder, "rows.npz"))
             self.buffer = ReplayBuffer.load(Path(folder, "rows.npz"), read_only=True)
             self.holds_the_same_rows()
             self.lists_the_same_episodes()
-            self.buffer = ReplayBuffer.load(Path(folder, "rows.npz"), capacity=capacity, seed=1)
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                self.buffer = ReplayBuffer.load(Path(folder, "rows.npz"), capacity=capacity, seed=1)
+        assert bool(caught) == (len(self.buffer) < len(self.rows))
+        assert not caught or capacity < self.handles[0].capacity
+        self.keep(self.rows)
         self.new_handles()
 
     @rule(data=st.data())
@@ -162,18 +196,20 @@ class Machine(RuleBasedStateMachine):
             compute_reward=lambda achieved, desired, _: (achieved - desired)[:, 0],
         )  # fmt: skip
         futures = [self.future(serial) for serial in batch["serials"].tolist()]
+        self.assert_observed(
+            batch, *zip(*((one[0], one[:n_step][-1]) for one in futures), strict=True)
+        )
         for index, future in enumerate(futures):
-            window, goal = future[:n_step], batch["obs"]["desired_goal"][index].item()
+            window, goal = future[:n_step], batch["obs"]["desired_goal"][index].unique().item()
             rewards = [row.reward for row in window]
             if index < 8 * hindsight:
                 assert goal in [row.serial + 0.5 for row in future]
                 rewards = [row.serial + 0.5 - goal for row in window]
             else:
                 assert goal == -1
-            assert batch["next_obs"]["desired_goal"][index] == goal
+            assert (batch["next_obs"]["desired_goal"][index] == goal).all()
             assert batch["rewards"][index] == sum(r * GAMMA**k for k, r in enumerate(rewards))
             assert batch["discounts"][index] == GAMMA ** len(window)
-            assert batch["next_obs"]["achieved_goal"][index] == window[-1].serial + 0.5
             assert batch["dones"][index] == window[-1].done
             assert batch["truncated"][index] == window[-1].truncated
             assert batch["episode_data"]["task"][index] == self.tasks.get(future[0].episode, 0)
@@ -196,8 +232,13 @@ class Machine(RuleBasedStateMachine):
     def sample_sequences(self, length):
         windows = [[row.serial for row in self.future(row.serial)[:length]] for row in self.rows]
         if any(len(window) == length for window in windows):
-            for sequence in self.buffer.sample_sequences(4, length)["tag"].tolist():
+            batch = self.buffer.sample_sequences(4, length)
+            for sequence, seen in zip(
+                batch["tag"].tolist(), batch["obs"]["achieved_goal"], strict=True
+            ):
                 assert sequence in windows
+                rows = self.future(sequence[0])[:length]
+                assert seen.tolist() == [self.window(row.seen[:-1]) for row in rows]
         else:
             with pytest.raises(ValueError, match="longest episode"):
                 self.buffer.sample_sequences(4, length)
@@ -236,8 +277,15 @@ class Machine(RuleBasedStateMachine):
             for r in self.rows
         ]
         assert len(self.buffer) == len(self.rows)
+        self.assert_observed(held, self.rows, self.rows)
+
+
+class HistoryMachine(Machine):
+    histories = (1, 2, 4)
 
 
 pytestmark = pytest.mark.slow
-TestAgainstAList = Machine.TestCase
-TestAgainstAList.settings = settings(max_examples=80, stateful_step_count=50)
+TestAgainstAList, TestWithHistory = Machine.TestCase, HistoryMachine.TestCase
+TestAgainstAList.settings = TestWithHistory.settings = settings(
+    max_examples=80, stateful_step_count=50
+)

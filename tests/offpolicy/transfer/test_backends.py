@@ -7,7 +7,8 @@ import torch
 from collectors.support.tree import leaves, map_leaves
 from offpolicy.replay.batches import as_batch, gather
 from offpolicy.replay.buffer import buffer_from_ring
-from offpolicy.replay.layout import Layout
+from offpolicy.replay.history import new_ring
+from offpolicy.replay.layout import HistoryLayout, Layout
 from offpolicy.replay.ring import Ring
 from offpolicy.transfer import choice, resident
 from offpolicy.transfer.readback import MAX_PENDING, Readback
@@ -153,3 +154,24 @@ def test_auto_is_resident_only_where_the_ring_fits(monkeypatch):
     cases = [(400, "cuda"), (900, "cuda"), (400, "cpu")]
     chosen = [choice.automatic_backend(size, torch.device(name)) for size, name in cases]
     assert chosen == ["resident", "pinned", "host"]
+
+
+@pytest.mark.parametrize("kind", DRAWS)
+@pytest.mark.parametrize("backend", choice.BACKENDS)
+def test_windows_through_every_backend(backend, kind, streams, monkeypatch):
+    monkeypatch.setattr(resident, "PIECE_BYTES", 500)
+    ring = new_ring(HistoryLayout(Layout(OBS, ((), np.int64), critic=3), 3, actions=True), 60)
+    buffer, sampler = buffer_from_ring(ring, 0, 0.6 if kind == "prioritized" else None)
+    transfer, t = choice.BACKENDS[backend](ring, streams), np.arange(14)
+
+    def seen(t):
+        goals = dict.fromkeys(("achieved_goal", "desired_goal"), np.outer(t, [1, 1]))
+        return goals | {"image": t[:, None, None] + np.zeros((3, 5), int)}, np.outer(t, [1, 2, 3])
+
+    for first in range(0, 140, 14):
+        (obs, critic), (next_obs, next_critic) = seen(first + t), seen(first + t + 2)
+        flags = (first + t) % 11 == 0
+        buffer.add(
+            obs, t, t, next_obs, flags, flags, critic=critic, next_critic=next_critic, env_ids=t % 2
+        )
+        assert choice.agrees_with_plain_path(transfer, ring, lambda: DRAWS[kind](sampler))
