@@ -15,8 +15,9 @@ from learners.blocks import unstack
 from learners.interface import Acceleration, Batch, Head, Metrics, RunnerPlan, Spaces
 from learners.losses.values import CategoricalValues, ScalarValues
 from learners.networks.critics import Critics
-from learners.networks.inputs import Features, Inputs
+from learners.networks.inputs import Features
 from learners.networks.network import Network
+from learners.networks.shared import SharedInputs, privileged_inputs
 from learners.networks.size import Size, size_of
 from learners.noise import Noise
 from learners.optim import STEPS_FROM_TINY_TO_DENORMAL, Adam, TargetPeriod
@@ -52,10 +53,12 @@ class ActorCritic(nn.Module):
         self.device = torch.device(device)
         self.updates = 0
         has_own = type(self).observe is not ActorCritic.observe
-        self.observes = has_own or settings.normalize_obs or settings.normalize_rewards
+        parts = (*spaces.actor, *spaces.critic)
+        normalizes = settings.normalize_obs or any(part.standardized for part in parts)
+        self.observes = has_own or normalizes or settings.normalize_rewards
         self._runner = StepRunner(self)
         weight_seed, noise_seed = map(int, np.random.SeedSequence(settings.seed).generate_state(2))
-        has_images = any(part.kind == "image" for part in (*spaces.actor, *spaces.critic))
+        has_images = any(part.kind == "image" for part in parts)
         shift_limit = settings.image_shift * has_images
         self.noise = Noise(
             noise_seed,
@@ -80,20 +83,21 @@ class ActorCritic(nn.Module):
         """The trained parameters, and an update's work. Our networks are built without memory."""
         device = "cpu" if users_modules(settings) else "meta"
         with torch.device(device), torch.random.fork_rng(devices=[]):
-            actor = size_of(Policy(spaces, settings, cls.head))
-            inputs = Inputs(spaces.critic or spaces.actor, settings)
+            policy = Policy(spaces, settings, cls.head)
+            shared, actor = size_of(policy.inputs), size_of(policy.network)
+            inputs = privileged_inputs(spaces, settings, policy.inputs) or policy.inputs
             critic = size_of(Critics(inputs, spaces, settings))
         # A forward pass counts 1, and with gradients for its inputs 2, and for its weights too 3.
         delay, drawn = settings.policy_delay, settings.drawn_critics / settings.critics or 1
         flops = (drawn + 3 + 2 / delay) * critic.flops_per_row
-        flops += (1 + 3 / delay) * actor.flops_per_row
-        activations = actor.activations_per_row + critic.activations_per_row
-        return Size(actor.parameters + critic.parameters, flops, activations)
+        flops += (1 + 3 / delay) * actor.flops_per_row + (1 + 3) * shared.flops_per_row
+        parameters, _, activations = map(sum, zip(shared, actor, critic, strict=True))
+        return Size(int(parameters), flops, int(activations))
 
     def _build_networks(self) -> None:
         spaces, settings = self.spaces, self.settings
         self.acting = Policy(spaces, settings, self.head)
-        self.privileged = Inputs(spaces.critic, settings) if spaces.critic else None
+        self.privileged = privileged_inputs(spaces, settings, self.acting.inputs)
         inputs = self.privileged or self.acting.inputs
         self.critic = Critics(inputs, spaces, settings)
         self.values = (CategoricalValues if settings.atoms else ScalarValues)(settings)
@@ -102,7 +106,8 @@ class ActorCritic(nn.Module):
         self.averaging_period = TargetPeriod(settings.target_period, stride)
         limits = settings.max_grad_norm, settings.weight_decay
         self.actor_optimizer = Adam(self.actor.parameters(), *limits)
-        self.critic_optimizer = Adam(self.critic.parameters(), *limits)
+        shared = self.acting.inputs.parameters()  # none, without `shared_encoder`
+        self.critic_optimizer = Adam([*self.critic.parameters(), *shared], *limits)
 
     def build(self) -> None:
         """Add the algorithm's own state."""
@@ -161,6 +166,8 @@ class ActorCritic(nn.Module):
             actor = critic = self.acting.inputs(batch[f"{prefix}obs"], shifts)
             if self.privileged is not None:
                 critic = self.privileged(batch[f"{prefix}critic"], shifts)
+            if isinstance(self.acting.inputs, SharedInputs):  # only the critics' loss trains it
+                actor, critic = actor.detach(), Features(critic.vector, actor.images)
             states.append(State(actor, critic))
         return states[0], states[1]
 

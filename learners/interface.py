@@ -44,6 +44,10 @@ class Part(Protocol):
     @property
     def channels_last(self) -> bool: ...
     @property
+    def standardized(self) -> bool:
+        """Whether it is an image whose range is not that of bytes."""
+
+    @property
     def width(self) -> int:
         """How many inputs of a dense layer the part fills. An image fills none."""
 

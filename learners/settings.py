@@ -15,7 +15,7 @@ from learners.schedules import Curve, Decay
 
 Activation: TypeAlias = Literal["relu", "silu"]
 # What these settings may name, beside a user's `module:Class`.
-OUR_MODULES = {"network": ("mlp", "residual"), "encoder": ("auto",)}
+OUR_MODULES = {"network": ("mlp", "residual"), "encoder": ("auto", "gru")}
 
 
 class Role(Enum):
@@ -83,6 +83,7 @@ class Settings:
     target_critics: int | None = setting(None, "the critics drawn for a target", at_least(1))
     network: str = setting("mlp", "the kind of trunk", Role.NETWORKS)
     encoder: str = setting("auto", "what reads the observation", Role.NETWORKS)
+    shared_encoder: bool = setting(False, "whether both sides use one encoder", Role.NETWORKS)
     hidden: tuple[int, ...] = setting((256, 256), "the layers' widths", at_least(1), Role.NETWORKS)
     actor_hidden: tuple[int, ...] | None = setting(
         None, "the actor's own widths", at_least(1), Role.NETWORKS

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from learners.acting.numpy_policy import NumpyPolicy
 from learners.interface import Head, Observation, Spaces
 from learners.losses.distributions import squashed_gaussian
-from learners.networks.inputs import Inputs
 from learners.networks.network import Network
+from learners.networks.shared import SharedInputs, actor_inputs
 from learners.networks.trunks import Dense, actor_trunk
 from learners.settings import Settings
 
@@ -24,7 +24,7 @@ class Policy(nn.Module):
         super().__init__()
         self.head = head
         self.exploration_noise = settings.exploration_noise
-        self.inputs = Inputs(spaces.actor, settings)
+        self.inputs = actor_inputs(spaces, settings)
         outputs = spaces.action_dim * (2 if head == "gaussian" else 1)
         self.network = Network(self.inputs, settings, actor_trunk, outputs)
 
@@ -44,7 +44,7 @@ class Policy(nn.Module):
         return (outputs.tanh() + self.exploration_noise * noise).clamp(-1.0, 1.0)
 
     def numpy_form(self) -> NumpyPolicy | None:
-        if (trunk := self.network.numpy_form()) is None:
+        if (trunk := self.network.numpy_form()) is None or isinstance(self.inputs, SharedInputs):
             return None
         shapes = {name: tuple(tensor.shape) for name, tensor in _weights(self).items()}
         return NumpyPolicy(

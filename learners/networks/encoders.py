@@ -1,27 +1,32 @@
 """From an observation's prepared parts to the columns that a trunk takes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from learners.interface import Part
-from learners.networks.inputs import Features, Inputs
+from learners.networks.images import IMAGE_FEATURES, image_encoder, summary
+from learners.networks.inputs import Features, Inputs, image_shape
+from learners.networks.recurrent import RecurrentEncoder
 from learners.networks.users_modules import TRIAL_ROWS, build_module, output_width
 from learners.settings import Settings, users_modules
 
-IMAGE_FEATURES = 50  # as in DrQ (Kostrikov et al. 2020)
-IMAGE_CHANNELS = 32
+
+class EncodedInputs(Inputs):
+    """Inputs that have passed a shared encoder. A network only summarises their images' maps."""
+
+    vector_width: int
+    map_widths: list[int]
 
 
 class ImageEncoders(nn.ModuleList):
     """One for each image. The vector passes as it is."""
 
-    def __init__(self, inputs: Inputs) -> None:
-        super().__init__(image_encoder(part) for part in inputs.image_parts)
-        self.width = inputs.width + IMAGE_FEATURES * len(self)
+    def __init__(self, vector_width: int, encoders: Iterable[nn.Module]) -> None:
+        super().__init__(encoders)
+        self.width = vector_width + IMAGE_FEATURES * len(self)
 
     def forward(self, features: Features) -> list[Tensor]:
         images = [encode(x) for encode, x in zip(self, features.images, strict=True)]
@@ -54,30 +59,18 @@ class UsersEncoder(nn.ModuleList):
         return values.get("", values)
 
 
-def encoders_for(inputs: Inputs, settings: Settings) -> ImageEncoders | UsersEncoder:
+def encoders_for(
+    inputs: Inputs, settings: Settings
+) -> ImageEncoders | RecurrentEncoder | UsersEncoder:
+    if isinstance(inputs, EncodedInputs):
+        return ImageEncoders(inputs.vector_width, map(summary, inputs.map_widths))
+    return whole_encoder(inputs, settings) or ImageEncoders(
+        inputs.width, (image_encoder(*image_shape(part)) for part in inputs.image_parts)
+    )
+
+
+def whole_encoder(inputs: Inputs, settings: Settings) -> RecurrentEncoder | UsersEncoder | None:
+    """One that reads all parts together, if the settings name one."""
     if "algo.encoder" in users_modules(settings):
         return UsersEncoder(inputs, settings.encoder)
-    return ImageEncoders(inputs)
-
-
-def image_shape(part: Part) -> tuple[int, ...]:
-    """Channels, height and width, as an encoder gets them."""
-    height, width = part.shape[-3:-1] if part.channels_last else part.shape[-2:]
-    return math.prod(part.shape) // (height * width), height, width
-
-
-class HalvingConv(nn.Conv2d):
-    def __init__(self, channels: int, height: int, width: int) -> None:
-        super().__init__(channels, IMAGE_CHANNELS, 3, stride=2, padding=1)
-        self.output_size = ((height + 1) // 2, (width + 1) // 2)
-
-
-def image_encoder(part: Part) -> nn.Sequential:
-    """Strided convolutions down to at most 8x8, then a bounded summary."""
-    channels, height, width = image_shape(part)
-    layers: list[nn.Module] = []
-    while not layers or max(height, width) > 8:
-        layers += [convolution := HalvingConv(channels, height, width), nn.ReLU()]
-        channels, (height, width) = IMAGE_CHANNELS, convolution.output_size
-    summary = nn.Linear(channels * height * width, IMAGE_FEATURES)
-    return nn.Sequential(*layers, nn.Flatten(), summary, nn.LayerNorm(IMAGE_FEATURES), nn.Tanh())
+    return RecurrentEncoder(inputs) if settings.encoder == "gru" else None

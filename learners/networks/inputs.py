@@ -1,5 +1,6 @@
 """Raw observations to network inputs: flattening, one-hot codes, normalising and image shifts."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,11 @@ from learners.settings import Settings
 
 class Features(NamedTuple):
     vector: Tensor | None  # [batch, width]
-    images: list[Tensor]  # each [batch, channels, height, width], in [-0.5, 0.5]
+    images: list[Tensor]  # each [batch, channels, height, width], in [-0.5, 0.5] or standardised
+
+    def detach(self) -> "Features":
+        vector = None if self.vector is None else self.vector.detach()
+        return Features(vector, [image.detach() for image in self.images])
 
 
 class Inputs(nn.Module):
@@ -26,21 +31,36 @@ class Inputs(nn.Module):
         self.width = sum(part.width for part in parts)
         kind = SparseNormalizer if settings.damp_sparse_obs else Normalizer
         self.normalizer = kind(self.width) if settings.normalize_obs and self.width else None
+        # By an image's index. Depth has no usual range, so each channel is standardised.
+        self.image_normalizers = nn.ModuleDict(
+            {
+                str(index): Normalizer(image_shape(part)[0])
+                for index, part in enumerate(self.image_parts)
+                if part.standardized
+            }
+        )
 
     def forward(self, obs: Observation, shifts: Tensor | None = None) -> Features:
         vector = self._vector(obs) if self.dense_parts else None
         if self.normalizer is not None:
             vector = self.normalizer(vector)
         images = []
-        for part in self.image_parts:
+        for index, part in enumerate(self.image_parts):
             image = _channels_first(_pick(obs, part), part)
+            if part.standardized:
+                normalize = self.image_normalizers[str(index)]
+                image = normalize(image.float().movedim(1, -1)).movedim(-1, 1)
             image = image if shifts is None else random_shift(image, shifts)
-            images.append(image.float() / 255.0 - 0.5)
+            images.append(image if part.standardized else image.float() / 255.0 - 0.5)
         return Features(vector, images)
 
     def observe(self, obs: Observation) -> None:
         if self.normalizer is not None:
             self.normalizer.observe(self._vector(obs))
+        for index, normalizer in self.image_normalizers.items():
+            assert isinstance(normalizer, Normalizer)
+            part = self.image_parts[int(index)]
+            normalizer.observe(_channels_first(_pick(obs, part), part).movedim(1, -1).flatten(0, 2))
 
     def _vector(self, obs: Observation) -> Tensor:
         columns = []
@@ -53,6 +73,12 @@ class Inputs(nn.Module):
                 codes = torch.arange(first, first + count, device=values.device)
                 columns.append((values[:, index, None].long() == codes).float())
         return columns[0] if len(columns) == 1 else torch.cat(columns, dim=1)
+
+
+def image_shape(part: Part) -> tuple[int, int, int]:
+    """Channels, height and width, as an encoder gets them."""
+    height, width = part.shape[-3:-1] if part.channels_last else part.shape[-2:]
+    return math.prod(part.shape) // (height * width), height, width
 
 
 def random_shift(images: Tensor, shifts: Tensor) -> Tensor:

@@ -1,0 +1,68 @@
+"""`algo.shared_encoder`: one encoder for both sides, which the critics train (Yarats et al. 2021).
+
+It belongs to the policy's inputs, and so is published, evaluated and exported with the actor.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from learners.interface import Observation, Part, Spaces
+from learners.networks.encoders import EncodedInputs, whole_encoder
+from learners.networks.images import Convolutions
+from learners.networks.inputs import Features, Inputs, image_shape
+from learners.settings import Settings
+
+
+class SharedInputs(EncodedInputs):
+    """Of our image encoders it holds the convolutions, and of any other encoder all."""
+
+    def __init__(self, parts: Sequence[Part], settings: Settings) -> None:
+        super().__init__(parts, settings)
+        self.whole = whole = whole_encoder(self, settings)
+        stacks = [] if whole else [Convolutions(*image_shape(part)) for part in self.image_parts]
+        self.convolutions = nn.ModuleList(stacks)
+        self.vector_width = whole.width if whole else self.width
+        self.map_widths = [stack.width for stack in stacks]
+
+    def forward(self, obs: Observation, shifts: Tensor | None = None) -> Features:
+        features = super().forward(obs, shifts)
+        if self.whole is not None:
+            return Features(torch.cat(self.whole(features), dim=1), [])
+        maps = [convolve(x) for convolve, x in zip(self.convolutions, features.images, strict=True)]
+        return Features(features.vector, maps)
+
+
+class BesideShared(EncodedInputs):
+    """Privileged critics' own parts. Their images are the actor's, which are encoded already."""
+
+    def __init__(self, parts: Sequence[Part], settings: Settings, shared: SharedInputs) -> None:
+        super().__init__([part for part in parts if part.kind != "image"], settings)
+        self.vector_width, self.map_widths = self.width, shared.map_widths
+
+
+def actor_inputs(spaces: Spaces, settings: Settings) -> Inputs:
+    shares = settings.shared_encoder and _has_encoder(spaces, settings)
+    return (SharedInputs if shares else Inputs)(spaces.actor, settings)
+
+
+def privileged_inputs(spaces: Spaces, settings: Settings, actors: Inputs) -> Inputs | None:
+    if spaces.critic and isinstance(actors, SharedInputs):
+        return BesideShared(spaces.critic, settings, actors)
+    return Inputs(spaces.critic, settings) if spaces.critic else None
+
+
+def can_share(spaces: Spaces, settings: Settings) -> bool:
+    """The critics must see all that the encoder reads."""
+    if not (spaces.critic and _has_encoder(spaces, settings)):
+        return True
+    return settings.encoder == "auto" and _images(spaces.actor) == _images(spaces.critic)
+
+
+def _has_encoder(spaces: Spaces, settings: Settings) -> bool:
+    return settings.encoder != "auto" or bool(_images(spaces.actor))
+
+
+def _images(parts: Sequence[Part]) -> list[Part]:
+    return [part for part in parts if part.kind == "image"]
