@@ -131,7 +131,6 @@ class Collector:
     def act(self, obs: Any, random: bool) -> Any:
         if random:
             return self._exploration.random_actions()
-        obs = self.envs.actor_tensors() if self._options.on_device else obs
         return self.policy(obs, self._exploration.noise())
 
     def flush(self, wait: bool = True) -> None:
@@ -147,7 +146,7 @@ class Collector:
         envs, chunk = self.envs, Chunk(self.envs.count)
         for _ in range(claim.vector_steps):
             views = envs.observe()
-            step = envs.step(self.act(views["obs"], claim.random))
+            step = envs.step(self.act(envs.actor_input(self._options.on_device), claim.random))
             chunk.append(views, step)
             if step.endings:
                 self.report.add_endings(step.endings)

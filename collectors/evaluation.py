@@ -46,7 +46,8 @@ class EvaluationRun:
             wanted = np.arange(min(envs.count, plan.episodes - len(played)))
             playing, figures = np.arange(envs.count) < len(wanted), np.zeros((envs.count, 3))
             for _ in range(plan.max_steps):
-                if endings := envs.step(policy(envs.observe()["obs"])).endings:
+                envs.observe()
+                if endings := envs.step(policy(envs.actor_input())).endings:
                     first = playing[endings.envs]
                     figures[endings.envs[first]] = endings.figures[first]
                     playing[endings.envs] = False

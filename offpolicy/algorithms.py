@@ -43,12 +43,13 @@ def learner_class(name: str, spaces: Spaces) -> type[ActorCritic]:
 def learner_size(config: Config, spaces: Spaces) -> Size:
     """For a user's class, SAC with the same settings stands in."""
     with _naming_users_code(config.algo.name, settings := learner_settings(config)):
-        return learner_class(config.algo.name, spaces).size(spaces, settings)
+        return learner_class(config.algo.name, spaces).size(spaces.windowed, settings)
 
 
 def make_learner(
     name: str, spaces: Spaces, settings: Settings, device: torch.device | str
 ) -> Learner:
+    spaces = spaces.windowed
     with _naming_users_code(name, settings):
         if name in BUILT_IN and not users_modules(settings):
             return learner_class(name, spaces)(spaces, settings, device)
@@ -64,7 +65,7 @@ def check_users_code(config: Config, spaces: Spaces, example: Callable[[], Batch
         return
     with _naming_users_code(name, settings), torch.random.fork_rng(devices=[]):
         if kind := _class_with_our_step(name, spaces, settings):
-            make = partial(_seeded, kind, spaces, settings, "cpu")
+            make = partial(_seeded, kind, spaces.windowed, settings, "cpu")
             rehearse(make, example(), may_draw=config.compile is False)
 
 
@@ -123,7 +124,7 @@ def policy_of(content: dict[str, Any]) -> tuple[nn.Module, Spaces]:
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random stream alone
         if name in BUILT_IN:
             with _naming_users_code(name, settings):
-                policy = Policy(spaces, settings, learner_class(name, spaces).head)
+                policy = Policy(spaces.windowed, settings, learner_class(name, spaces).head)
         else:
             policy = make_learner(name, spaces, settings, "cpu").policy()
     with fitting_stored_weights(name, settings):

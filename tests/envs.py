@@ -270,6 +270,32 @@ class Spot(gym.Env):
         return self._show(), reward, self.t == 5, False, {}
 
 
+class Recall(gym.Env):
+    """It shows a sign, and then two zeros. The third action is paid for matching the sign."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.sign = 0, self.np_random.choice([-1.0, 1.0])
+        return np.float32([self.sign]), {}
+
+    def step(self, action):
+        self.t += 1
+        return np.float32([0]), float(self.t == 3) * self.sign * action[0], self.t == 3, False, {}
+
+
+class WithoutVelocities(gym.wrappers.TransformObservation):
+    """For Pendulum and Gymnasium's MuJoCo walkers, whose velocities come last."""
+
+    def __init__(self, env):
+        kept = -(env.unwrapped.model.nv if hasattr(env.unwrapped, "model") else 1)
+        whole = env.observation_space
+        space = spaces.Box(whole.low[:kept], whole.high[:kept], dtype=whole.dtype)
+        super().__init__(env, lambda obs: obs[:kept], space)
+
+
 class Glimpse(Sampled):
     """The smallest image beside a vector, which keeps a stored run small."""
 
@@ -329,7 +355,7 @@ class BatchedCounter:
         return self.obs, ended * 0 + 1.0, ended & False, ended, info
 
 
-for kind in (Counter, Probe, Spot, Glimpse, Reach, BatchedCounter):
+for kind in (Counter, Probe, Spot, Glimpse, Recall, Reach, BatchedCounter):
     if f"{kind.__name__}-v0" not in gym.registry:
         gym.register(f"{kind.__name__}-v0", f"tests.envs:{kind.__name__}")
 

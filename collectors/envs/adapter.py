@@ -22,6 +22,7 @@ from collectors.envs.observations import (
     with_rows,
 )
 from collectors.envs.spaces import Spaces
+from collectors.envs.window import Window
 from collectors.errors import UnusableEnvError
 from collectors.support.isolation import EnvScope, seed_global_generators
 from collectors.support.tree import to_numpy
@@ -89,6 +90,7 @@ class Envs:
             self._close()
             raise
         self._tally = EpisodeTally(self.count)
+        self._window = Window(self.spaces, self.count) if self.spaces.history else None
         self._seed: int | None = None
         # Masks, or None for no env: those that ended in the last step, and those for us to reset.
         self._ended: np.ndarray | None = None
@@ -107,7 +109,7 @@ class Envs:
         return self._seed is None and bool(self._tally.lengths.any())
 
     def observe(self) -> Views:
-        """What the policy acts on. Resets happen here, so an episode never begins before a wait."""
+        """What is stored. Resets happen here, so an episode never begins before a wait."""
         try:
             if self._seed is not None:
                 seed_global_generators(self._seed)
@@ -118,18 +120,23 @@ class Envs:
             raise error.at("the batched env, in a reset", self.steps) from None
         return self._views
 
-    def actor_tensors(self) -> Any:
-        """What `observe` gave the actor, left on the simulator's device if it is still there."""
-        tensors = self._driver.actor_input() if self._as_returned else None
+    def actor_input(self, on_device: bool = False) -> Any:
+        """Ask once between `observe` and `step`. `on_device` takes a simulator's own tensors."""
+        if self._window is not None:
+            return self._window.push(self._views["obs"], self._tally.lengths == 0)
+        tensors = self._driver.actor_input() if on_device and self._as_returned else None
         return self._views["obs"] if tensors is None else tensors
 
     def step(self, actions: Any) -> Transitions:
         """The actions are as they are stored, in an array or a tensor."""
         self.steps += 1
         try:
-            return self._transitions(*self._driver.step(actions))
+            transitions = self._transitions(*self._driver.step(actions))
         except FormError as error:
             raise error.at("the batched env", self.steps) from None
+        if self._window is not None:
+            self._window.actions[:] = transitions.actions
+        return transitions
 
     def episodes_so_far(self, envs: np.ndarray) -> np.ndarray:
         if not self._options.success_on_any_step:

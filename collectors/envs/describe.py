@@ -9,7 +9,7 @@ from gymnasium import spaces as gym_spaces
 
 from collectors.envs.spaces import Part, Spaces
 from collectors.errors import UnusableEnvError
-from collectors.support.tree import Path, dotted
+from collectors.support.tree import ACTIONS_PART, PLAIN_PART, Path, dotted
 
 MIN_IMAGE_SIDE = 8
 UNBOUNDED = 1e30  # some envs write the largest float32 for "no bound"
@@ -25,13 +25,22 @@ class SpaceOptions:
     critic_keys: list[str] | None = None
     actor_group: str | None = None  # a library's top-level keys, which hold where no keys are set
     critic_group: str | None = None
+    image_keys: list[str] | None = None
+    history: int | None = None
+    history_actions: bool = False
 
 
 def describe(observation_space: Any, action_space: Any, options: SpaceOptions) -> Spaces:
     found = list(space_leaves(observation_space))
     keys = _keys_of_sides(_groups(path for path, _ in found), options)
+    images = _named_images(found, options.image_keys or [])
+    if options.history_actions and ACTIONS_PART in _groups(path for path, _ in found):
+        raise UnusableEnvError(
+            f"env.history_actions adds an input called {ACTIONS_PART!r}, and the observation has "
+            "that key too. Rename it with env.wrappers"
+        )
     actor, critic = (
-        tuple(_part(*leaf) for leaf in _chosen(found, side_keys, setting))
+        tuple(images.get(leaf[0]) or _part(*leaf) for leaf in _chosen(found, side_keys, setting))
         for side_keys, setting in zip(keys, ("env.actor_keys", "env.critic_keys"), strict=True)
     )
     low, high = _action_bounds(action_space, options)
@@ -43,6 +52,8 @@ def describe(observation_space: Any, action_space: Any, options: SpaceOptions) -
         action_dtype=action_space.dtype.name,
         low=tuple(low.tolist()),
         high=tuple(high.tolist()),
+        history=options.history,
+        history_actions=options.history_actions,
     )
 
 
@@ -67,6 +78,16 @@ def privileged_warning(spaces: Spaces, options: SpaceOptions) -> str | None:
         f"the actor sees the observation's {privileged[0]!r}, which by its name is for the critics "
         f"alone. Set env.actor_keys={','.join(others)}, or list all keys there if that is meant"
     )
+
+
+def flattened_image_warning(spaces: Spaces, options: SpaceOptions) -> str | None:
+    for part in spaces.actor + spaces.critic:
+        if part.kind == "vector" and _sides(part.shape)[0] >= 2 * MIN_IMAGE_SIDE:
+            return (
+                f"the {dotted('observation', part.name)} has the shape {part.shape}, and is "
+                f"flattened. If it is an image, add {part.name or PLAIN_PART} to env.image_keys"
+            )
+    return None
 
 
 def unused_groups_warning(space: Any, spaces: Spaces, options: SpaceOptions) -> str | None:
@@ -115,6 +136,8 @@ def _chosen(
         if not any(path and under(key, path) for path, _ in found):
             names = [dotted(*path) for path, _ in found if path]
             has = f"has the keys {names}" if names else "is no Dict or Tuple"
+            if not names and setting == "env.image_keys":
+                has += f", and so is called {PLAIN_PART!r}"
             raise UnusableEnvError(f"{setting} names {key!r}, but the observation {has}")
     chosen = [leaf for leaf in found if keys is None or any(under(key, leaf[0]) for key in keys)]
     chosen = [(path, space) for path, space in chosen if 0 not in (space.shape or ())]
@@ -135,13 +158,44 @@ def _part(path: Path, space: Any) -> Part:
             "be Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, in Dicts and Tuples. "
             "Convert it with env.wrappers, or leave it out of env.actor_keys and env.critic_keys"
         )
-    dtype = np.dtype(space.dtype)
-    if isinstance(space, gym_spaces.Box) and dtype == np.uint8 and 2 <= len(shape) <= 4:
-        channels_last = len(shape) > 2 and (shape[-1] <= 4 or shape[-1] < min(shape[-3:-1]))
-        sides = shape[-3:-1] if channels_last else shape[-2:]
-        if min(sides) >= MIN_IMAGE_SIDE and space.high.max() == 255:
-            return Part(path, "image", shape, "uint8", channels_last=channels_last)
-    return Part(path, "vector", shape, "float32" if dtype.kind == "f" else dtype.name)
+    if (image := _image(path, space)) and not image.standardized:
+        return image
+    return Part(path, "vector", shape, _stored_dtype(space))
+
+
+def _sides(shape: tuple[int, ...]) -> tuple[int, bool]:
+    """An image's shorter side, or 0 for no image, and whether its channels are last."""
+    if not 2 <= len(shape) <= 4:
+        return 0, False
+    channels_last = len(shape) > 2 and (shape[-1] <= 4 or shape[-1] < min(shape[-3:-1]))
+    return min(shape[-3:-1] if channels_last else shape[-2:]), channels_last
+
+
+def _image(path: Path, space: Any) -> Part | None:
+    """None unless the space has an image's shape."""
+    side, channels_last = _sides(shape := tuple(map(int, space.shape or ())))
+    if not isinstance(space, gym_spaces.Box) or side < MIN_IMAGE_SIDE:
+        return None
+    has_bytes = space.dtype == np.uint8 and space.high.max() == 255
+    return Part(path, "image", shape, _stored_dtype(space), (), channels_last, not has_bytes)
+
+
+def _named_images(found: list[tuple[Path, Any]], keys: Sequence[str]) -> dict[Path, Part]:
+    is_plain = list(keys) == [PLAIN_PART] and [path for path, _ in found] == [()]
+    images = {}
+    for path, space in _chosen(found, None if is_plain else keys, "env.image_keys") if keys else ():
+        if not (image := _image(path, space)):
+            raise UnusableEnvError(
+                f"env.image_keys names {dotted(*path) or PLAIN_PART!r}, which is no image: it is a "
+                f"{type(space).__name__} of the shape {space.shape}. An image is a Box with two "
+                f"sides of at least {MIN_IMAGE_SIDE}, and perhaps channels. Remove that key"
+            )
+        images[path] = image
+    return images
+
+
+def _stored_dtype(space: Any) -> str:
+    return "float32" if space.dtype.kind == "f" else space.dtype.name
 
 
 def _action_bounds(space: Any, options: SpaceOptions) -> tuple[np.ndarray, np.ndarray]:

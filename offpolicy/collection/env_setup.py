@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import gymnasium as gym
 from gymnasium.vector import AutoresetMode
 
 from collectors.envs.adapter import Envs, StepOptions
@@ -22,6 +23,7 @@ from offpolicy.collection.seeds import BUILD_SEED, seed_for
 from offpolicy.config.schema import Config
 from offpolicy.config.simulators import finishes_episodes
 from offpolicy.errors import ConfigError
+from offpolicy.extras import require_extra
 
 NO_ENV = (
     "env.id is not set. Name a task preset such as `pendulum`, or type env.id=ID. A run that was "
@@ -44,6 +46,7 @@ class EnvSetup:
     seed: int
     first_index: int = 0
     tries_seeds: bool = False
+    in_window: bool = False
 
     @staticmethod
     def of(config: Config, make_env: Callable[..., Any] | None = None) -> "EnvSetup":
@@ -69,12 +72,23 @@ class EnvSetup:
             index_kwarg=env.index_kwarg,
             seed_kwarg=seed_kwarg,
         )
+        if env.pixels:
+            require_extra("video")
+            factory = _with_render_mode(factory, "rgb_array")
         return EnvSetup(config, factory, env.num_envs, env.vectorization, config.seed)
 
     @property
     def options(self) -> SpaceOptions:
         env = self.config.env
-        options = SpaceOptions(env.action_low, env.action_high, env.actor_keys, env.critic_keys)
+        options = SpaceOptions(
+            action_low=env.action_low,
+            action_high=env.action_high,
+            actor_keys=env.actor_keys,
+            critic_keys=env.critic_keys,
+            image_keys=env.image_keys,
+            history=env.history,
+            history_actions=env.history_actions,
+        )
         if not (library := LIBRARIES.get(env.library)):
             return options
         return replace(options, actor_group=library.actor_group, critic_group=library.critic_group)
@@ -108,15 +122,13 @@ class EnvSetup:
 
     def for_rendering(self, mode: str, beside_evaluation: bool = False) -> "EnvSetup":
         evaluation = self.for_evaluation()
-        factory = evaluation.factory
-        kwargs = factory.kwargs | {"render_mode": mode}
-        if callable(factory.source):
-            try:
-                inspect.signature(factory.source).bind_partial(**kwargs)
-            except TypeError:  # the function may set it itself
-                kwargs = factory.kwargs
+        factory = (
+            evaluation.factory
+            if self.config.env.pixels
+            else _with_render_mode(evaluation.factory, mode)
+        )
         index = evaluation._next_index if beside_evaluation else evaluation.first_index
-        return replace(evaluation._alone(index), factory=replace(factory, kwargs=kwargs))
+        return replace(evaluation._alone(index), factory=factory, in_window=mode == "human")
 
     def build(self, own_process: bool = False) -> Envs:
         """`own_process` says that nothing else in this process needs protecting from the envs."""
@@ -137,10 +149,20 @@ class EnvSetup:
     def build_single(self, number: int) -> CheckedEnv:
         env = self.factory.single(self.first_index + number, self.seed + number)
         log, frames = self.config.log, self.config.env.action_repeat
+        if self.config.env.pixels:
+            env = self._with_pixels(env, self.config.env.pixels)
         checks = (env, number, self.options, (*SUCCESS_KEYS, *log.info_keys))
         if frames > 1:
             return RepeatingEnv(*checks, frames, SUCCESS_KEYS if log.success == "any" else ())
         return CheckedEnv(*checks)
+
+    def _with_pixels(self, env: gym.Env, side: int) -> gym.Env:
+        from collectors.envs.pixels import Pixels  # it needs an extra
+
+        settings = self.config.env
+        keeps_state = bool(settings.actor_keys or settings.critic_keys)
+        env = Pixels(env, side, settings.action_repeat, keeps_state)
+        return gym.wrappers.HumanRendering(env) if self.in_window else env
 
     @property
     def _instances(self) -> int:
@@ -165,3 +187,13 @@ class EnvSetup:
         # The collector resets ended envs itself, after it has copied their final observations.
         mode, workers = AutoresetMode.DISABLED, self.config.env.workers
         return ShmemVectorEnv(makers, autoreset_mode=mode, workers=workers)
+
+
+def _with_render_mode(factory: EnvFactory, mode: str) -> EnvFactory:
+    kwargs = factory.kwargs | {"render_mode": mode}
+    if callable(factory.source):
+        try:
+            inspect.signature(factory.source).bind_partial(**kwargs)
+        except TypeError:  # the function may set it itself
+            return factory
+    return replace(factory, kwargs=kwargs)

@@ -73,7 +73,8 @@ def lead_for(config: Config, num_envs: int) -> int | None:
 
 def chunk_length(config: Config, num_envs: int, row_bytes: int) -> int:
     lead = lead_for(config, num_envs)
-    steps = min(config.replay.capacity, CHUNK_BYTES // row_bytes)
+    # With history, a row may bring a whole window.
+    steps = min(config.replay.capacity // ((config.env.history or 0) + 1), CHUNK_BYTES // row_bytes)
     if lead is not None:  # half of a collector's share, so that it works while the learner does
         steps = min(steps, lead // (2 * max(config.collectors.count, 1)))
     return min(max(steps // num_envs, 1), MAX_CHUNK_STEPS)

@@ -58,7 +58,7 @@ class RunTies:
         ring, count = self._ring, len(rows["rewards"])
         while True:
             with ring.lock.held(wait) as held:
-                if held and not self._fence.blocks(ring.committed + count - ring.capacity):
+                if held and not self._fence.blocks(ring.oldest_after(count)):
                     self._buffer.add(**rows)
                     return True
             if not wait:

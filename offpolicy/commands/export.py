@@ -22,6 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
     from offpolicy.algorithms import policy_of
     from offpolicy.config.loading import load
     from offpolicy.deploy import onnx_file
+    from offpolicy.deploy.onnx_graph import state_size
     from offpolicy.storage.checkpoints import open_policy
 
     source, content = open_policy(arguments.run, arguments.best)
@@ -37,12 +38,18 @@ def run(arguments: argparse.Namespace) -> int:
     for name, part in zip(onnx_file.input_names(spaces), spaces.actor, strict=True):
         say(f"input {name}: {_batch_of(part.dtype, part.shape)}")
     say(f"output {onnx_file.OUTPUT}: {_batch_of(spaces.action_dtype, spaces.action_shape)}")
+    if spaces.history:
+        state = _batch_of("float32", (state_size(spaces),))
+        say(f"input {onnx_file.STATE}: {state}; zeros when an episode begins")
+        say(f"output {onnx_file.NEXT_STATE}: {state}; the next step's {onnx_file.STATE}")
     say(f"ONNX Runtime agrees with the policy; the largest difference is {difference:.1e}")
     if env.wrappers:
         names = (entry if isinstance(entry, str) else next(iter(entry)) for entry in env.wrappers)
         warn(f"the file leaves out these wrappers, so apply them around it: {', '.join(names)}")
     if env.action_repeat > 1:
         warn(f"as in training, hold each action for {env.action_repeat} frames")
+    if env.pixels:
+        warn("the file takes the picture that env.pixels made, and renders nothing itself")
     if env.id is None:
         warn("the file leaves out any wrappers that make_env applied, so apply them around it")
     show(out)

@@ -10,54 +10,45 @@ from typing import Any
 import numpy as np
 import onnxruntime
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from collectors.envs.spaces import Part, Spaces
+from collectors.envs.window import Window
 from learners.acting.policy import Policy, loaded_copy, plain_copy
+from offpolicy.deploy.onnx_graph import InEnvUnits, WithHistory, state_size
 from offpolicy.errors import TrainingError
 
-FORMAT_VERSION = 1
+HISTORY_VERSION = 2  # of the metadata; a file without history has version 1
 OPSET = 18
-OUTPUT = "action"
+OUTPUT, STATE, NEXT_STATE = "action", "state", "next_state"
 TOLERANCE = 1e-5
 CHECKED_BATCHES = (1, 7, 64)
 
 
-class _InEnvUnits(nn.Module):
-    def __init__(self, policy: nn.Module, spaces: Spaces) -> None:
-        super().__init__()
-        self.policy, self.spaces = policy, spaces
-        self.low, self.high = torch.tensor(spaces.low), torch.tensor(spaces.high)
-        self.dtype = torch.from_numpy(np.zeros(0, spaces.action_dtype)).dtype
-
-    def forward(self, *parts: Tensor) -> Tensor:
-        obs = {part.name: values for part, values in zip(self.spaces.actor, parts, strict=True)}
-        actions = self.policy(obs.get("", obs))
-        if self.spaces.discrete:
-            return (actions + int(self.spaces.low[0])).to(self.dtype)
-        actions = (self.high + self.low) / 2 + (self.high - self.low) / 2 * actions
-        actions = actions.maximum(self.low).minimum(self.high)
-        actions = actions if self.dtype.is_floating_point else actions.round()
-        return actions.to(self.dtype).reshape(-1, *self.spaces.action_shape)
-
-
 def input_names(spaces: Spaces) -> list[str]:
-    """A graph's inputs and its output share one set of names."""
+    """Of the observation's parts. A graph's inputs and its outputs share one set of names."""
+    taken = (OUTPUT, STATE, NEXT_STATE) if spaces.history else (OUTPUT,)
     names = [part.name or "obs" for part in spaces.actor]
-    return [f"obs.{name}" if name == OUTPUT else name for name in names]
+    return [f"obs.{name}" if name in taken else name for name in names]
 
 
 def export(policy: nn.Module, spaces: Spaces, facts: dict[str, Any]) -> bytes:
     """`facts` go into the file's metadata."""
-    example = tuple(map(torch.from_numpy, _observations(policy, spaces, 2)))
+    example = tuple(map(torch.from_numpy, _observations(policy, spaces, 2, seed=0)))
+    inputs, outputs, facts = input_names(spaces), [OUTPUT], {"format_version": 1} | facts
+    if spaces.history:
+        example += (torch.zeros(2, state_size(spaces)),)
+        inputs, outputs = [*inputs, STATE], [OUTPUT, NEXT_STATE]
+        facts |= {"format_version": HISTORY_VERSION, "history": spaces.history}
+    graph = (WithHistory if spaces.history else InEnvUnits)(plain_copy(policy), spaces)
     batch = torch.export.Dim("batch")
     try:
         with _quietly():
             program = torch.onnx.export(
-                _InEnvUnits(plain_copy(policy), spaces).eval(),
+                graph.eval(),
                 example,
-                input_names=input_names(spaces),
-                output_names=[OUTPUT],
+                input_names=inputs,
+                output_names=outputs,
                 dynamic_shapes=(tuple({0: batch} for _ in example),),
                 opset_version=OPSET,
                 verbose=False,
@@ -68,7 +59,7 @@ def export(policy: nn.Module, spaces: Spaces, facts: dict[str, Any]) -> bytes:
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
-    for name, value in ({"format_version": FORMAT_VERSION} | facts).items():
+    for name, value in facts.items():
         model.metadata_props.add(key=f"offpolicy.{name}", value=json.dumps(value))
     return bytes(model.SerializeToString())
 
@@ -79,15 +70,12 @@ def check(model: bytes, policy: nn.Module, spaces: Spaces) -> float:
     Where bounds are wider than [-1, 1] it is relative to them, as float32's own error is.
     """
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    act = loaded_copy(policy)
     unit = 1.0 if spaces.discrete else np.maximum(np.abs([spaces.low, spaces.high]).max(0), 1.0)
-    differences = []
-    for count in CHECKED_BATCHES:
-        arrays = _observations(policy, spaces, count)
-        obs = {part.name: values for part, values in zip(spaces.actor, arrays, strict=True)}
-        expected = spaces.to_env_units(act(obs.get("", obs))).astype(float)
-        (found,) = session.run(None, dict(zip(input_names(spaces), arrays, strict=True)))
-        differences.append((np.abs(found - expected).reshape(count, -1) / unit).max())
+    differences = [
+        (np.abs(found - spaces.to_env_units(stored).astype(float)).reshape(count, -1) / unit).max()
+        for count in CHECKED_BATCHES
+        for found, stored in _actions(session, policy, spaces, count)
+    ]
     if not (largest := float(np.max(differences))) <= TOLERANCE:
         raise TrainingError(
             f"the exported actions differ from the policy's by {largest:.2g}, which is more than "
@@ -96,24 +84,45 @@ def check(model: bytes, policy: nn.Module, spaces: Spaces) -> float:
     return largest
 
 
-def _observations(policy: nn.Module, spaces: Spaces, count: int) -> list[np.ndarray]:
+def _actions(
+    session: Any, policy: nn.Module, spaces: Spaces, count: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The file's, and the policy's as they are stored: with history, until a window has slid."""
+    act, window = loaded_copy(policy), Window(spaces, count)
+    state = np.zeros((count, state_size(spaces)), np.float32)
+    for step in range((spaces.history or 0) + 1):
+        arrays = _observations(policy, spaces, count, seed=count + step)
+        named = {part.name: values for part, values in zip(spaces.actor, arrays, strict=True)}
+        obs, inputs = named.get("", named), dict(zip(input_names(spaces), arrays, strict=True))
+        if not spaces.history:
+            yield session.run(None, inputs)[0], act(obs)
+            return
+        found, state = session.run(None, inputs | {STATE: state})
+        yield found, act(window.push(obs, np.zeros(count, bool)))
+        if spaces.history_actions:  # both go on from the file's, or rounding would build up
+            window.actions[:] = state[:, -window.actions[0].size :].reshape(window.actions.shape)
+            yield found, window.actions.copy()
+
+
+def _observations(policy: nn.Module, spaces: Spaces, count: int, seed: int) -> list[np.ndarray]:
     """Random ones, like those of the training as far as the normaliser tells."""
-    generator = np.random.default_rng(count)
-    width = sum(part.width for part in spaces.actor)
-    vectors = generator.standard_normal((count, width))
+    generator, parts = np.random.default_rng(seed), spaces.windowed.actor
+    vectors = generator.standard_normal((count, sum(part.width for part in parts)))
     if isinstance(policy, Policy) and (normalizer := policy.inputs.normalizer) is not None:
         scale = normalizer.scale.numpy()
         vectors = vectors / np.where(scale > 0, scale, 1) + normalizer.mean.numpy()
-    columns = np.split(vectors, np.cumsum([part.width for part in spaces.actor])[:-1], axis=1)
-    return [
+    columns = np.split(vectors, np.cumsum([part.width for part in parts])[:-1], axis=1)
+    arrays = [
         _values(part, vector, generator).reshape(count, *part.shape).astype(part.dtype)
-        for part, vector in zip(spaces.actor, columns, strict=True)
+        for part, vector in zip(parts, columns, strict=True)
     ]
+    return [x[:, -1].copy() for x in arrays[: len(spaces.actor)]] if spaces.history else arrays
 
 
 def _values(part: Part, vector: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     if part.kind == "image":
-        return generator.integers(256, size=(len(vector), *part.shape))
+        brightest = 2 if part.standardized else 256
+        return brightest * generator.random((len(vector), *part.shape))
     if part.kind == "category":
         first, count = np.array(part.categories).T
         return generator.integers(first, first + count, size=(len(vector), len(first)))

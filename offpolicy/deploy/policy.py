@@ -3,47 +3,79 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from collectors.collector import ActingPolicy
 from collectors.envs.spaces import Part, Spaces
+from collectors.envs.window import Window
 from collectors.exploration import draw_noise
-from collectors.support.tree import dotted, leaf_at, to_numpy
+from collectors.support.tree import dotted, leaf_at, leaves, to_numpy
 from learners.acting.policy import loaded_copy
 from offpolicy.algorithms import policy_of
 from offpolicy.storage.checkpoints import find_stored
 
+State: TypeAlias = tuple[np.ndarray, ...] | None  # the last actions, and each part's window
+
 
 class TrainedPolicy:
+    """With `env.history` it keeps the window itself, so call it once a step, and then `reset`."""
+
     def __init__(self, policy: ActingPolicy, spaces: Spaces, seed: int | None) -> None:
         self._policy = policy
         self._spaces = spaces
         self._generator = np.random.default_rng(seed)
+        self._state: State = None
 
     def __call__(self, obs: Any, *, deterministic: bool = True) -> np.ndarray:
         """The action for one observation, or the actions for a batch."""
-        parts = self._spaces.actor
-        arrays = {part.name: _array(obs, part) for part in parts}
-        batch_shapes = {arrays[part.name].shape[: -len(part.shape) or None] for part in parts}
-        if len(batch_shapes) > 1:
-            raise ValueError(f"the observation's parts have the batch shapes {batch_shapes}")
-        batch = {part.name: arrays[part.name].reshape(-1, *part.shape) for part in parts}
-        count = len(batch[parts[0].name])
-        noise = None if deterministic else draw_noise(self._generator, self._spaces, count)
-        actions = self._spaces.to_env_units(self._policy(batch.get("", batch), noise))
-        return actions if batch_shapes.pop() else actions[0]
+        actions, self._state = self.predict(obs, self._state, None, deterministic)
+        return actions
+
+    def reset(self) -> None:
+        """Begin new episodes."""
+        self._state = None
 
     def predict(
         self,
         observation: Any,
-        state: Any = None,
+        state: State = None,
         episode_start: Any = None,
         deterministic: bool = True,
-    ) -> tuple[np.ndarray, None]:
-        """As Stable-Baselines3's `evaluate_policy` calls it. The policy has no state."""
-        return self(observation, deterministic=deterministic), None
+    ) -> tuple[np.ndarray, State]:
+        """As Stable-Baselines3's `evaluate_policy` calls it. Without history the state is None."""
+        spaces, parts = self._spaces, self._spaces.actor
+        arrays = {part.name: _array(observation, part) for part in parts}
+        batch_shapes = {arrays[part.name].shape[: -len(part.shape) or None] for part in parts}
+        if len(batch_shapes) > 1:
+            raise ValueError(f"the observation's parts have the batch shapes {batch_shapes}")
+        batch = {part.name: arrays[part.name].reshape(-1, *part.shape) for part in parts}
+        obs, count = batch.get("", batch), len(batch[parts[0].name])
+        noise = None if deterministic else draw_noise(self._generator, spaces, count)
+        if spaces.history:
+            window = _window(spaces, count, state)
+            starts = np.broadcast_to(False if episode_start is None else episode_start, count) != 0
+            stored = self._policy(window.push(obs, starts), noise)
+            state = (stored, *(held for _, held in leaves(window.held)))
+        else:
+            stored, state = self._policy(obs, noise), None
+        actions = spaces.to_env_units(stored)
+        return actions if batch_shapes.pop() else actions[0], state
+
+
+def _window(spaces: Spaces, count: int, state: State) -> Window:
+    window = Window(spaces, count)
+    if state is not None:
+        if len(state[0]) != count:
+            raise ValueError(
+                f"the policy has the history of {len(state[0])} envs, and now got {count} "
+                "observations. Call reset(), or give predict state=None, to begin new episodes"
+            )
+        window.actions[:], *windows = state
+        held = dict(zip((part.name for part in spaces.windowed.actor), windows, strict=True))
+        window.held = held.get("", held)
+    return window
 
 
 def _array(obs: Any, part: Part) -> np.ndarray:

@@ -105,7 +105,7 @@ class RunBuilder:
             state.load_state_dict(stored_run)
 
         rows = min(len(ring) + max(pacer.total_steps - pacer.env_steps, 0), ring.capacity)
-        check_disk(config, self.run_dir, ring.layout.row_bytes, size.parameters, rows)
+        check_disk(config, self.run_dir, ring.layout.stored_bytes, size.parameters, rows)
         if pacer.ends_in_warm_up:
             total = pacer.total_steps
             warn(f"the run ends at step {total:,}, inside its warm-up, so it will make no update")
@@ -142,7 +142,7 @@ class RunBuilder:
         updater.flush()
         policy = acting_copy(learner.policy(), acting_device)
         options = CollectorOptions(
-            rollout_len=chunk_length(config, info.num_envs, ring.layout.row_bytes),
+            rollout_len=chunk_length(config, info.num_envs, ring.layout.added.row_bytes),
             noise_hold=config.algo.noise_hold,
             whole_episodes=finishes_episodes(config, info.num_envs),
             on_device=acting_device != "cpu",

@@ -8,14 +8,21 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from collectors.envs.describe import SpaceOptions, privileged_warning, stand_in_warning
+from collectors.envs.describe import (
+    SpaceOptions,
+    flattened_image_warning,
+    privileged_warning,
+    stand_in_warning,
+)
 from collectors.support.machine import available_memory, format_bytes
 from collectors.support.tree import map_leaves
 from learners.interface import Batch
+from learners.networks.shared import can_share
 from learners.networks.size import Size
 from offpolicy.algorithms import check_users_code, learner_size
 from offpolicy.collection.interface import EnvInfo
-from offpolicy.config.schema import Config
+from offpolicy.config.observations import history_overflow
+from offpolicy.config.schema import Config, learner_settings
 from offpolicy.errors import ConfigError
 from offpolicy.replay.batches import as_batch
 from offpolicy.replay.hindsight import goal_fields
@@ -38,19 +45,27 @@ STATEFUL_WRAPPERS = {
 def check_config_fits(config: Config, info: EnvInfo) -> Size:
     """Returns the size of the learner, which it has to count."""
     spaces, layout = info.spaces, layout_for(info.spaces)
+    if config.algo.shared_encoder and not can_share(spaces, learner_settings(config)):
+        raise ConfigError(
+            "algo.shared_encoder has the critics train the actor's encoder, so they must see just "
+            f"what it reads, but the env has {spaces}. Set algo.shared_encoder=false, or correct "
+            "env.critic_keys"
+        )
     size = learner_size(config, spaces)
     if config.algo.atoms and spaces.discrete:
         raise ConfigError("algo.atoms needs continuous actions, and these are Discrete; use null")
     if info.num_envs > config.replay.capacity:
         raise ConfigError(f"replay.capacity is below the env's num_envs ({info.num_envs})")
+    if cause := history_overflow(config, info.num_envs):
+        raise ConfigError(cause)
     if config.replay.hindsight:
         try:
             goal_fields(layout)
         except ValueError as error:
             raise ConfigError(f"replay.hindsight is set, but {error}") from None
-    check_memory(config, layout.row_bytes, size)
-    check_live_file(config, layout.row_bytes)
-    check_users_code(config, spaces, partial(_example_batch, config, layout))
+    check_memory(config, layout, size)
+    check_live_file(config, layout.stored_bytes)
+    check_users_code(config, spaces, partial(_example_batch, config, layout_for(spaces.windowed)))
     return size
 
 
@@ -67,7 +82,7 @@ def _example_batch(config: Config, layout: Layout) -> Batch:
 
 def env_warnings(config: Config, info: EnvInfo, options: SpaceOptions) -> Iterator[str]:
     yield from info.warnings
-    for check in (stand_in_warning, privileged_warning):
+    for check in (stand_in_warning, privileged_warning, flattened_image_warning):
         if message := check(info.spaces, options):
             yield message
     if config.env.num_envs not in (1, info.num_envs) and "num_envs" not in config.env.kwargs:
@@ -75,6 +90,8 @@ def env_warnings(config: Config, info: EnvInfo, options: SpaceOptions) -> Iterat
             f"env.num_envs asks for {config.env.num_envs} envs, but the env built {info.num_envs}. "
             "Have its constructor take num_envs, or set the count in env.kwargs"
         )
+    if message := _frame_stack_hint(config, info):
+        yield message
     for wrapper, key in STATEFUL_WRAPPERS.items():
         if wrapper in info.wrapper_names:
             yield (
@@ -83,13 +100,34 @@ def env_warnings(config: Config, info: EnvInfo, options: SpaceOptions) -> Iterat
             )
 
 
-def memory_needed(config: Config, row_bytes: int, size: Size) -> tuple[int, int]:
+def _frame_stack_hint(config: Config, info: EnvInfo) -> str | None:
+    spaces = info.spaces
+    wrappers = [name for name in info.wrapper_names if "FrameStack" in name]
+    images = [part for part in spaces.actor if part.kind == "image"]
+    if not (wrappers and images):
+        return None
+    # Gymnasium's puts the frames first. Others join them as channels, three for a colour frame.
+    shape, last = images[0].shape, images[0].channels_last
+    count = shape[-1 if last else 0] if len(shape) == 3 else shape[0]
+    count = count // 3 if len(shape) == 3 and count > 4 and count % 3 == 0 else count
+    now = layout_for(spaces).stored_bytes * config.replay.capacity
+    then = now // count // (1 if spaces.history else 2)
+    return (
+        f"the env is wrapped in {wrappers[0]}, so the replay takes {format_bytes(now)}. With "
+        f"env.history={count} in the wrapper's place it would take about {format_bytes(then)}, and "
+        "an exported policy would stack its own frames"
+    )
+
+
+def memory_needed(config: Config, layout: Layout, size: Size) -> tuple[int, int]:
     """Bytes for each row of the replay, and for all else in the learner's process."""
     replay, algo = config.replay, config.algo
-    per_row = 0 if replay.path else row_bytes
+    per_row = 0 if replay.path else layout.stored_bytes
     per_row += INDEX_BYTES * (algo.n_step > 1 or replay.hindsight > 0)
     per_row += PRIORITY_BYTES * (replay.sampler == "prioritized")
-    batch = algo.batch_size * (4 * row_bytes + ACTIVATION_BYTES * size.activations_per_row)
+    batch = algo.batch_size * (
+        4 * layout.sampled_bytes + ACTIVATION_BYTES * size.activations_per_row
+    )
     return per_row, RESERVE_BYTES + PARAMETER_BYTES * size.parameters + batch
 
 
@@ -108,9 +146,9 @@ def check_live_file(config: Config, row_bytes: int) -> None:
         )
 
 
-def check_memory(config: Config, row_bytes: int, size: Size) -> None:
+def check_memory(config: Config, layout: Layout, size: Size) -> None:
     replay = config.replay
-    per_row, rest = memory_needed(config, row_bytes, size)
+    per_row, rest = memory_needed(config, layout, size)
     available = available_memory()
     if rest > available:
         raise ConfigError(

@@ -18,7 +18,8 @@ from offpolicy.errors import ConfigError
 from offpolicy.replay import episode_data
 from offpolicy.replay.buffer import ReplayBuffer, buffer_from_ring
 from offpolicy.replay.files import ReplayFileError, SavedBuffer
-from offpolicy.replay.layout import Layout
+from offpolicy.replay.history import new_ring
+from offpolicy.replay.layout import HistoryLayout, Layout
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampler import Sampler
 from offpolicy.shared.segment import is_segment_file
@@ -38,7 +39,10 @@ class Replay:
 
 def layout_for(spaces: Spaces) -> Layout:
     obs, critic = stored_structure(spaces.actor), stored_structure(spaces.critic)
-    return Layout(obs, spaces.stored_action, critic)
+    layout = Layout(obs, spaces.stored_action, critic)
+    return (
+        HistoryLayout(layout, spaces.history, spaces.history_actions) if spaces.history else layout
+    )
 
 
 def restore(
@@ -68,7 +72,10 @@ def _load_networks(learner: Learner, config: Config) -> None:
     content = find_stored(Path(str(config.init_from)))
     if "learner" not in content:
         raise ConfigError("init_from names a policy without its critics; name the run's folder")
-    theirs = {"algo.name": content["algo"], "the env": Spaces.from_plain(content["spaces"])}
+    theirs = {
+        "algo.name": content["algo"],
+        "the env": Spaces.from_plain(content["spaces"]).windowed,
+    }
     ours = {"algo.name": config.algo.name, "the env": learner.spaces}
     for name in names_with(Role.NETWORKS):
         theirs[f"algo.{name}"] = getattr(Settings(**content["settings"]), name)
@@ -86,7 +93,7 @@ def _load_networks(learner: Learner, config: Config) -> None:
 
 def _new_replay(config: Config, spaces: Spaces, options: SpaceOptions, first_serial: int) -> Replay:
     layout = layout_for(spaces)
-    ring = Ring.create(layout, config.replay.capacity, _free_live_path(config))
+    ring = new_ring(layout, config.replay.capacity, _free_live_path(config))
     ring.start_at(first_serial)
     replay = _replay_from_ring(ring, config)
     if config.replay.prefill:
@@ -142,10 +149,10 @@ def _stored_replay(path: Path, config: Config, spaces: Spaces, next_serial: int)
             raise ReplayFileError(
                 f"{path} belongs to another checkpoint than the {STATE} beside it"
             )
-        capacity = config.replay.capacity
-        if capacity < saved.count:
-            warn(f"replay.capacity keeps the newest {capacity:,} of {saved.count:,} stored rows")
-        replay = _replay_from_ring(saved.copied(capacity, _free_live_path(config)), config)
+        ring = saved.copied(config.replay.capacity, _free_live_path(config))
+        if len(ring) < saved.count:
+            warn(f"replay.capacity keeps the newest {len(ring):,} of {saved.count:,} stored rows")
+        replay = _replay_from_ring(ring, config)
         saved.restore_priorities(replay.ring, replay.sampler)
     with replay.ring.lock:
         episode_data.close_all(replay.ring)

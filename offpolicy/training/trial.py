@@ -44,7 +44,7 @@ def try_config(sources: Sequence[Any]) -> Iterator[Finding]:
     with attribute_errors_to("the env"):
         envs = env_setup.build()
     with closing(envs):
-        yield from _spaces(envs.spaces)
+        yield from _spaces(envs.spaces.windowed)
         with attribute_errors_to("the env"):
             first, _ = _play(envs, REPEAT_STEPS, REPEAT_SECONDS)
             speed = list(_speed(envs, config))
@@ -148,14 +148,14 @@ def _warn_of_shared_state(env_setup: EnvSetup) -> None:
 
 
 def _memory(config: Config, spaces: Spaces) -> Iterator[Finding]:
-    row_bytes, size = layout_for(spaces).row_bytes, learner_size(config, spaces)
-    per_row, rest = memory_needed(config, row_bytes, size)
+    layout, size = layout_for(spaces), learner_size(config, spaces)
+    per_row, rest = memory_needed(config, layout, size)
     needed, available = (
         format_bytes(rest + per_row * config.replay.capacity),
         format_bytes(available_memory()),
     )
     yield "networks", f"{size.parameters:,} parameters"
-    yield "replay", f"{config.replay.capacity:,} rows of {row_bytes:,} bytes"
+    yield "replay", f"{config.replay.capacity:,} rows of {layout.stored_bytes:,} bytes"
     yield (
         "run's memory",
         f"about {needed} beyond Python, torch and the envs, of {available} available",

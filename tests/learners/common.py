@@ -27,11 +27,11 @@ EVERY_PART = {
 }
 
 
-def make_learner(algo, observation=VECTOR, device="cpu", actions=None, **settings):
+def make_learner(algo, observation=VECTOR, device="cpu", actions=None, history=None, **settings):
     actions = actions or (
         gym_spaces.Discrete(3) if algo == "discrete" else gym_spaces.Box(-1, 1, (2,))
     )
-    spaces = describe(observation, actions, SpaceOptions())
+    spaces = describe(observation, actions, SpaceOptions(history=history)).windowed
     settings = {"hidden": (16, 16), "policy_delay": 2 if algo == "td3" else 1} | settings
     return learner_class(algo, spaces)(spaces, Settings(**settings), device)
 

@@ -78,7 +78,7 @@ def a_local_ray_keeps_the_pace_restarts_resumes_and_joins_no_other():
     with head_node("127.0.0.1", cpus=0):  # an actor that landed there would never start
         fault = "env.kwargs={fault: raise, at: 30, once: failed, delay: 0.01}"
         settings = [*ACTORS, COUNTER, fault, "env.num_envs=2", "collectors.restarts=1"]
-        settings += ["train.total_steps=1200", "train.updates_per_step=0.25"]
+        settings += ["train.total_steps=1200", "train.updates_per_step=0.25", "env.history=2"]
         with Command("train", *small_words(*settings)) as command:
             command.wait_for_step(300)
             command.signal_group(signal.SIGINT)
@@ -92,10 +92,11 @@ def a_local_ray_keeps_the_pace_restarts_resumes_and_joins_no_other():
     assert (result.status, result.env_steps, result.updates) == ("finished", 1200, 275)
     rows = stored_replay()[:]
     assert len(rows["obs"]) == 1200
-    assert (rows["next_obs"] == rows["obs"] + 1).all()
+    assert (rows["next_obs"][:, 1] == rows["obs"][:, 1] + 1).all()
     replay = stored_replay()
     for episode in replay.episode_ids():
-        assert replay.episode(episode)["obs"].ravel().tolist() in ([0], [0, 1], [0, 1, 2])
+        windows = replay.episode(episode)["obs"][..., 0].tolist()
+        assert windows == [[0, 0], [0, 1], [1, 2]][: len(windows)]
     assert 0 <= max(record.get("pacing/policy_lag", -1) for record in records()) <= 64 + 4
 
 
