@@ -97,3 +97,25 @@ def test_an_export_has_the_names_metadata_and_actions_of_a_stored_one():
     )
     inputs = {"obs": stored_replay(STORED / "discrete-run")[:]["obs"].contiguous().numpy()}
     assert new.run(["action"], inputs)[0].tolist() == old.run(["action"], inputs)[0].tolist()
+
+
+def test_buffers_with_history_stored_in_format_2_still_open_whole():
+    saved = ReplayBuffer.load(HERE / "history-2" / "buffer.npz")
+    live = ReplayBuffer(6, 1, 1, history=2, path=shutil.copy(HERE / "history-2" / "live.bin", "."))
+    for buffer in (saved, live):
+        assert buffer[:]["obs"][..., 0].tolist() == [[2, 3], [10, 10], [10, 11]][-len(buffer) :]
+        assert buffer[-1]["next_obs"].tolist() == [[11], [12]]
+        assert buffer[-2:]["rewards"].tolist() == [10, 11]
+
+
+def test_a_stored_run_with_history_acts_as_its_stored_export_does_and_resumes():
+    shutil.copytree(HERE / "history-2" / "run", "run")
+    session = onnxruntime.InferenceSession(str(HERE / "history-2" / "policy.onnx"))
+    assert session.get_modelmeta().custom_metadata_map["offpolicy.format_version"] == "2"
+    policy, before = load_policy("run"), stored_replay()[:]
+    state = [[0.0] * session.get_inputs()[-1].shape[1]]
+    for obs in before["obs"]["obs"][:6, -1].tolist():
+        (action,), state = session.run(None, {"obs": [obs], "state": state})
+        assert policy(obs) == pytest.approx(action, abs=1e-5)
+    assert resume("train.total_steps=60").updates == 40
+    assert stored_replay()[:40]["next_obs"]["obs"].equal(before["next_obs"]["obs"])
