@@ -24,7 +24,7 @@ def offpolicy(words, cwd, old_mujoco=False):
     done = subprocess.run(
         [sys.executable, "-m", "offpolicy", *words.split()],
         cwd=cwd,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "MUJOCO_GL": "disable"},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))},
         capture_output=True,
         text=True,
     )

@@ -201,6 +201,28 @@ def scaling():
     )
 
 
+def images() -> str:
+    frame, by_size = 84 * 84 * 3, []
+    for capacity in (10_000, 100_000):
+        held = job("images.memory", capacity=capacity)()
+        jobs = {
+            "ours": job("images.sampling", capacity=capacity),
+            "theirs": job("images.stable_baselines_sampling", peer=True, capacity=capacity),
+        }
+        ours, theirs = (one["sample"] for one in alternate(jobs).values())
+        cost = f"{held['per_step']:,.0f}, {held['per_step'] / frame:.3f}x one frame"
+        by_size.append([f"{capacity:,}", f"{held['steps']:,}", cost, ours, theirs])
+    by_side = []
+    for side, batch, steps in ((32, 128, 900), (84, 128, 500)):
+        work = {"side": side, "batch": batch, "steps": steps}
+        jobs = {one: job("images.training", stacked=one, **work) for one in (False, True)}
+        shared, separate = (one["speed"] for one in alternate(jobs).values())
+        by_side.append([f"{side}x{side}, {batch}", shared, separate, f"{shared / separate:.2f}x"])
+    sizes = ["Capacity", "Steps held", "Bytes for each step", "`sample`, µs", "Stable-Baselines3's"]
+    sides = ["Frames, batch", "History and one encoder, updates/s", "A wrapper and two", "Ratio"]
+    return f"{table(sizes, by_size)}\n\n{table(sides, by_side)}"
+
+
 def collection():
     rows = []
     for count in (64, 640):
@@ -318,7 +340,7 @@ def commands():
 
 
 SECTIONS = [versions, halfcheetah, pendulum, fast, efficient, replay, samplers, scaling]
-SECTIONS += [collection, simulators, memory, vector_envs, rollout_ring, commands]
+SECTIONS += [images, collection, simulators, memory, vector_envs, rollout_ring, commands]
 SECTIONS += [collectors, report]
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 python -m benchmarks.stress [ROWS]
 
+It does so once with a plain buffer, and once with history.
+
 Every field of a row tells its writer, its env and its number in that env, so the reader can check
 any row alone. It also keeps a ledger of all rows, to see that none is lost or doubled.
 """
@@ -22,6 +24,7 @@ from offpolicy.replay.buffer import buffer_from_ring
 from offpolicy.replay.ring import Ring
 
 WRITERS, ENVS, LENGTH, CAPACITY, GAMMA = 4, 8, 13, 200_000, 0.5
+LEAD = CAPACITY // 4  # rows that the ledger has not seen yet
 OBS = {"achieved_goal": 2, "desired_goal": 2, "filler": 20}
 
 
@@ -30,9 +33,11 @@ def write(buffer, life, torn_at, acknowledged, allowed):
     copy_in, random, number = Ring._copy_in, np.random.default_rng(life), 0
 
     def torn(ring, rows, slot):
+        if life % 2 and ring is buffer._open()[0].frames:  # these die in the rows' copy instead
+            return copy_in(ring, rows, slot)
         half = rows.shape[1] // 2
         ring.rows[(slot + np.arange(len(rows))) % ring.capacity, :half] = rows[:, :half]
-        os.kill(os.getpid(), signal.SIGKILL)
+        return os.kill(os.getpid(), signal.SIGKILL)
 
     for chunk in range(10**9):
         while buffer._open()[0].committed > allowed.value:  # so that the ledger sees every row
@@ -44,8 +49,8 @@ def write(buffer, life, torn_at, acknowledged, allowed):
         obs, next_obs = (
             {
                 "achieved_goal": np.add(names, [0, k]),
-                "desired_goal": -names,
-                "filler": np.tile(names, 10),
+                "desired_goal": -names[:, [0, 0]],
+                "filler": np.tile(np.add(names, [0, k]), 10),
             }
             for k in (0, 1)
         )
@@ -56,13 +61,20 @@ def write(buffer, life, torn_at, acknowledged, allowed):
 
 
 def check_rows(batch, steps=1):
+    """It leaves the batch with the newest observation of any window."""
     stream, number = batch["actions"].unbind(-1)
     last = number + steps - 1
-    assert batch["obs"]["achieved_goal"].equal(batch["actions"])
-    assert batch["obs"]["filler"].equal(batch["actions"].tile(10))
-    assert batch["next_obs"]["filler"][..., -2].equal(stream)
-    assert batch["next_obs"]["filler"][..., -1].equal(last)
-    assert batch["next_obs"]["achieved_goal"][..., 1].equal(last + 1)
+    for name, newest in (("obs", number), ("next_obs", last + 1)):
+        parts = batch[name]
+        assert parts["filler"].equal(parts["achieved_goal"].tile(10))
+        if parts["filler"].ndim > batch["actions"].ndim:
+            for back, seen in enumerate(reversed(parts["achieved_goal"].unbind(-2))):
+                assert seen[..., 0].equal(stream)
+                assert seen[..., 1].equal((newest - back).maximum(number // LENGTH * LENGTH))
+            assert not parts["desired_goal"].diff(dim=-2).any()
+            parts = batch[name] = {key: window[..., -1, :] for key, window in parts.items()}
+        assert parts["achieved_goal"][..., 0].equal(stream)
+        assert parts["achieved_goal"][..., 1].equal(newest)
     assert (last // LENGTH).equal(number // LENGTH)
     assert batch["dones"].bool().equal(last % LENGTH == LENGTH - 1)
     return stream, number
@@ -118,14 +130,14 @@ class Ledger:
         self.rows += len(streams)
 
 
-def main(total):
+def main(total, history):
     import torch
 
     torch.set_num_threads(1)
     context, random = multiprocessing.get_context("spawn"), np.random.default_rng(0)
-    prioritized = ReplayBuffer(CAPACITY, OBS, 2, sampler="prioritized", seed=0)
+    prioritized = ReplayBuffer(CAPACITY, OBS, 2, sampler="prioritized", seed=0, history=history)
     uniform, _ = buffer_from_ring(pickle.loads(pickle.dumps(prioritized._open()[0])), 1, None)
-    acknowledged, allowed = context.RawArray("q", 100_000), context.RawValue("q", CAPACITY // 2)
+    acknowledged, allowed = context.RawArray("q", 100_000), context.RawValue("q", LEAD)
     ledger, counts, writers = Ledger(), Counter(), {}
     while ledger.rows < total:
         for life, (writer, kill_at) in list(writers.items()):
@@ -142,7 +154,7 @@ def main(total):
             writers[life] = context.Process(target=write, args=arguments, daemon=True), kill_at
             writers[life][0].start()
         ledger.read_on(uniform)
-        allowed.value = ledger.rows + CAPACITY // 2
+        allowed.value = ledger.rows + LEAD
         if ledger.rows > 1000:
             check_samplers(uniform, prioritized)
             counts["rounds"] += 1
@@ -153,15 +165,12 @@ def main(total):
     for life in range(1, counts["lives"] + 1):  # a kill can fall between a commit and its receipt
         (stored,) = {ledger.next_number[life * ENVS + env] for env in range(ENVS)}
         assert 0 <= stored - acknowledged[life] <= 8
-    header = [
-        "Rows checked",
-        "Writers killed at random",
-        "Killed inside a copy",
-        "Rounds of all samplers",
-    ]
     row = [ledger.rows, counts["at random"], counts["inside a copy"], counts["rounds"]]
-    return table(header, [[f"{count:,}" for count in row]])
+    return [history or "None", *(f"{count:,}" for count in row)]
 
 
 if __name__ == "__main__":
-    publish("reliability.md", "stress", main(int(float(sys.argv[1])) if sys.argv[1:] else 10**7))
+    total = int(float(sys.argv[1])) if sys.argv[1:] else 10**7
+    header = ["History", "Rows checked", "Writers killed at random", "Killed inside a copy"]
+    rows = [main(total, history) for history in (None, 4)]
+    publish("reliability.md", "stress", table([*header, "Rounds of all samplers"], rows))

@@ -1,0 +1,125 @@
+"""Learns from pixels and from a history, and writes those tables of docs/results.md.
+
+    python -m benchmarks.observations [pixels] [history] [--jobs N]
+
+Results are kept as `benchmarks.learning` keeps them. The runs from pixels are timed, so they go one
+at a time and need a quiet machine.
+"""
+
+import argparse
+import json
+import os
+import tempfile
+import time
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
+from statistics import fmean
+
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+
+from benchmarks.harness import hardware, number, publish, table
+from benchmarks.runs import SEEDS, Result, offpolicy, remembered
+from offpolicy import load_policy
+from offpolicy.config.loading import load
+from tests.envs import WithoutVelocities
+
+EPISODES = 20
+# DrQ-v2's returns at 100,000 frames (facebookresearch/drqv2, curves/).
+PIXEL_TASKS = {"cartpole-swingup": 626, "finger-spin": 325, "ball_in_cup-catch": 359}
+HISTORY_TASKS = ("pendulum", "fast halfcheetah train.total_steps=200000")
+HIDDEN = "env.wrappers=tests.envs:WithoutVelocities"
+INPUTS = {
+    "With velocities": "",
+    "Without": HIDDEN,
+    "Without, `env.history=4`": f"{HIDDEN} env.history=4",
+    "The same, `algo.encoder=gru`": f"{HIDDEN} env.history=4 algo.encoder=gru",
+}
+
+
+def listed(values: list[float]) -> list[str]:
+    return [", ".join(map(number, values)), number(fmean(values))]
+
+
+def from_pixels(task: str, seed: int) -> Result:
+    command = f"pixels env.id=shimmy:dm_control/{task}-v0"
+
+    def measure() -> Result:
+        with tempfile.TemporaryDirectory() as scratch:
+            start = time.perf_counter()
+            offpolicy(f"train {command} seed={seed} run_dir=run", scratch)
+            timing = {"seconds": time.perf_counter() - start, "machine": hardware()}
+            return json.loads(offpolicy(f"eval run --json --episodes {EPISODES}", scratch)) | timing
+
+    return remembered(command, seed, measure)
+
+
+def pixels(_: Executor) -> str:
+    rows, machines = [], set()
+    for task, published in PIXEL_TASKS.items():
+        results = [from_pixels(task, seed) for seed in SEEDS]
+        minutes = number(max(result["seconds"] for result in results) / 60)
+        rows.append([task, *listed([one["mean_return"] for one in results]), published, minutes])
+        machines |= {result["machine"] for result in results}
+    header = ["Task", "Return by seed", "Mean", "DrQ-v2", "Longest run, minutes"]
+    return f"{table(header, rows)}\n\nMeasured on: {'; '.join(sorted(machines))}."
+
+
+def _played(env: gym.Env, run_dir: str, path: str) -> Result:
+    """The same episodes, with `load_policy` and with nothing but ONNX Runtime."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session, policy = onnxruntime.InferenceSession(path, options), load_policy(run_dir)
+    totals = {"policy": 0.0, "onnx": 0.0}
+    for player in totals:
+        for seed in range(EPISODES):
+            (obs, _), done = env.reset(seed=seed), False
+            state = np.zeros((1, session.get_inputs()[-1].shape[1]), np.float32)
+            policy.reset()
+            while not done:
+                if player == "policy":
+                    action = policy(obs)
+                else:
+                    inputs = {"obs": obs[None].astype(np.float32), "state": state}
+                    (action,), state = session.run(["action", "next_state"], inputs)
+                obs, reward, terminated, truncated, _ = env.step(action)
+                totals[player] += float(reward) / EPISODES
+                done = terminated or truncated
+    return totals
+
+
+def with_inputs(command: str, seed: int) -> Result:
+    def measure() -> Result:
+        with tempfile.TemporaryDirectory() as scratch:
+            offpolicy(f"train {command} seed={seed} run_dir=run threads=1", scratch)
+            score = json.loads(offpolicy(f"eval run --json --episodes {EPISODES}", scratch))
+            if (env := load(command.split()).env).history:
+                offpolicy("export run policy.onnx", scratch)
+                hidden = WithoutVelocities(gym.make(str(env.id)))
+                score |= _played(hidden, f"{scratch}/run", f"{scratch}/policy.onnx")
+            return score
+
+    return remembered(command, seed, measure)
+
+
+def history(pool: Executor) -> str:
+    rows = []
+    for task in HISTORY_TASKS:
+        for name, settings in INPUTS.items():
+            results = list(pool.map(partial(with_inputs, f"{task} {settings}".strip()), SEEDS))
+            players = [key for key in ("policy", "onnx") if key in results[0]]
+            both = ", ".join(number(fmean(one[key] for one in results)) for key in players)
+            rows.append([f"`{task}`", name, *listed([one["mean_return"] for one in results]), both])
+    return table(["Task", "Input", "Return by seed", "Mean", "`load_policy`, ONNX"], rows)
+
+
+if __name__ == "__main__":
+    sections = {"pixels": pixels, "history": history}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="+", choices=sections)
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    arguments = parser.parse_args()
+    with ThreadPoolExecutor(arguments.jobs) as executor:
+        for section in arguments.sections:
+            publish("results.md", section, sections[section](executor))
