@@ -11,6 +11,7 @@ EXTRAS = {
     "dm-control": ["shimmy", "dm_control"],
     "robotics": ["gymnasium_robotics"],
     "envpool": ["envpool"],
+    "hdf5": ["h5py"],
     "minari": ["minari", "h5py"],
     "report": ["matplotlib", "orjson"],
     "video": ["PIL", "imageio_ffmpeg", "pygame"],

@@ -1,0 +1,1 @@
+"""Reads recorded steps, for `demos.path` and `replay.prefill`."""
