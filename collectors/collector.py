@@ -150,6 +150,10 @@ class Collector:
             chunk.append(views, step)
             if step.endings:
                 self.report.add_endings(step.endings)
+            if step.corrected is not None:
+                stored = step.corrected if step.valid is None else step.corrected[step.valid]
+                if len(stored):
+                    self.report.add_to_mean("rollout/intervention_share", *finite_sum(stored))
             for tag, values in envs.logged_values():
                 total, count = finite_sum(values)
                 if count:

@@ -1,13 +1,14 @@
 """The one place that turns a vector env's steps into transitions, in every autoreset mode."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from collectors.envs import infos, instances
+from collectors.envs import corrections, infos, instances
 from collectors.envs.batched import resets
 from collectors.envs.batched.driver import Driver
 from collectors.envs.batched.wrapping import batch_attributes
@@ -40,6 +41,7 @@ class StepOptions:
     success_on_any_step: bool = False
     needs_final_obs: bool = False  # even where nothing is bootstrapped from it
     info_keys: Sequence[str] = ()
+    intervention_key: str | None = None
     tries_seeds: bool = False
 
 
@@ -53,6 +55,7 @@ class Transitions(NamedTuple):
     truncated: np.ndarray  # never set together with `terminated`
     valid: np.ndarray | None  # false where a row must not be stored; None if all are valid
     endings: "Endings | None"
+    corrected: np.ndarray | None = None  # with an intervention key: where a person acted
 
 
 class Endings(NamedTuple):
@@ -80,7 +83,8 @@ class Envs:
             self.count, self.spaces, self.wrapper_names = self._describe(space_options)
             self._mode = resets.autoreset_mode(vector_env, options.autoreset)
             self._reader = ObservationReader(self.spaces, self.count, flat=options.checked)
-            self._driver = Driver(vector_env, self.spaces, self.count, options.info_keys)
+            keys = [*options.info_keys, *filter(None, [options.intervention_key])]
+            self._driver = Driver(vector_env, self.spaces, self.count, keys)
             self._partial_reset = self._find_partial_reset()
             if self._mode == "no_final_obs":
                 self._allow_missing_final_obs(NO_ENVS)
@@ -132,6 +136,10 @@ class Envs:
         self.steps += 1
         try:
             transitions = self._transitions(*self._driver.step(actions))
+            if key := self._options.intervention_key:
+                applied = self._info_values(key, partial(corrections.action_columns, self.spaces))
+                stored, mask = corrections.correct(self.spaces, transitions.actions, applied.T, key)
+                transitions = transitions._replace(actions=stored, corrected=mask)
         except FormError as error:
             raise error.at("the batched env", self.steps) from None
         if self._window is not None:
@@ -331,15 +339,17 @@ class Envs:
         ended = ended | timed_out
         return ended, ended if self._partial_reset else np.ones(self.count, bool)
 
-    def _info_values(self, key: str) -> np.ndarray:
+    def _info_values(
+        self, key: str, read: Callable[[Any, str, int], np.ndarray] = infos.info_column
+    ) -> np.ndarray:
         """The last step's number under this info key for each env, or NaN where there is none."""
-        values = infos.info_column(self._info, key, self.count)
+        values = read(self._info, key, self.count)
         if (
             self._mode in RESETS_AT_ONCE
             and self._ended is not None
             and (final := info_entry(self._info, infos.FINAL_INFO)[0]) is not None
         ):
-            values = np.where(self._ended, infos.info_column(final, key, self.count), values)
+            values = np.where(self._ended, read(final, key, self.count), values)
         return values if self._valid is None else np.where(self._valid, values, np.nan)
 
     def _success(self) -> np.ndarray:
