@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from learners.acceleration.runners import StepRunner
 from learners.acting.policy import Policy
 from learners.blocks import unstack
-from learners.interface import Acceleration, Batch, Head, Metrics, RunnerPlan, Spaces
+from learners.interface import DEMOS, Acceleration, Batch, Head, Metrics, RunnerPlan, Spaces
+from learners.losses.cloning import with_cloning
 from learners.losses.values import CategoricalValues, ScalarValues
 from learners.networks.critics import Critics
 from learners.networks.inputs import Features
@@ -178,6 +179,18 @@ class ActorCritic(nn.Module):
     def q_values(self, state: State, actions: Tensor) -> Tensor:
         """[critics, batch], for scalar and categorical critics alike."""
         return self.values.q(self.critic(state.critic, actions))
+
+    def add_cloning(
+        self, loss: Tensor, values: Tensor, outputs: Tensor, batch: Batch
+    ) -> tuple[Tensor, Metrics]:
+        """`values` are the Q-values in the actor's `loss`, and `outputs` are its network's."""
+        if not self.settings.bc_weight:
+            return loss, {}
+        if self.spaces.discrete:
+            errors = -outputs.log_softmax(-1).gather(-1, batch["actions"][:, None]).squeeze(-1)
+        else:
+            errors = (self.acting.choose(outputs) - batch["actions"]).square().mean(-1)
+        return with_cloning(loss, values, errors, batch[DEMOS], self.settings.bc_weight)
 
     def critic_metrics(self, loss: Tensor, outputs: Tensor, errors: Tensor) -> Metrics:
         """For a step that is written in one piece."""

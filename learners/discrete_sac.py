@@ -45,6 +45,9 @@ class DiscreteSAC(ActorCritic):
             probs = log_probs.exp()
             value = self.values.actor_q(every_q.detach())
             actor_loss = (probs * (alpha * log_probs - value)).sum(-1).mean()
+            expected = (probs * value).sum(-1)
+            actor_loss, cloning = self.add_cloning(actor_loss, expected, log_probs, batch)
+            metrics |= {name: loss.detach() for name, loss in cloning.items()}
             self.actor_optimizer.minimize(actor_loss, self.actor_lr)
             entropy = -(probs * log_probs).detach().sum(-1).mean()
             self.temperature.tune(entropy, self.lr)

@@ -19,6 +19,8 @@ Batch: TypeAlias = Mapping[str, Any]
 Metrics: TypeAlias = "dict[str, Tensor]"
 Head: TypeAlias = Literal["gaussian", "deterministic", "categorical"]
 
+DEMOS = "demos"  # a batch's column that is 1 for demonstrated rows, in a run that has any
+
 # Here because the policy's torch form and its NumPy form must agree on them.
 LOG_STD_RANGE = (-20.0, 2.0)  # as in the SAC authors' code
 NORMALIZED_LIMIT = 10.0  # a feature that was constant so far must not swamp the rest
@@ -107,7 +109,7 @@ class Learner(Protocol):
         """Count new rows, given on the host, into any statistics."""
 
     def set_progress(self, progress: float) -> None:
-        """Before each block: the share of the run's env steps that is done."""
+        """Before each block: the share of the run that is done."""
 
     def accelerate(self, batches: Batch, plan: RunnerPlan) -> Acceleration | None:
         """Begin to make updates on such batches faster. None if this learner cannot."""

@@ -21,7 +21,12 @@ def rehearse(make: Callable[[int], ActorCritic], batch: Batch, may_draw: bool) -
     _require_all_trained(learner)
     before = _generators()
     for _ in range(learner.settings.policy_delay):
-        _require_scalars(learner.update(batch), len(batch["rewards"]))
+        _require_scalars(metrics := learner.update(batch), len(batch["rewards"]))
+    if learner.settings.bc_weight and "bc_loss" not in metrics:
+        raise UnusablePartError(
+            "its actor's loss leaves out algo.bc_weight. Build on the loss and the metrics of "
+            "super().compute_actor_loss, or set algo.bc_weight=0"
+        )
     if _generators() != before and not may_draw:
         raise UnusablePartError(
             "it draws random numbers inside the step, as dropout does too, so it could neither be "

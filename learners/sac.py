@@ -53,8 +53,9 @@ class SAC(ActorCritic):
     def compute_actor_loss(
         self, batch: Batch, state: State, next_state: State
     ) -> tuple[Tensor, Metrics]:
-        action, log_prob = squashed_gaussian(self.actor(state.actor), batch["noise"][0])
+        outputs = self.actor(state.actor)
+        action, log_prob = squashed_gaussian(outputs, batch["noise"][0])
         value = self.values.actor_q(self.critic(state.critic, action))
         alpha = self.temperature.alpha()
-        loss = (alpha * log_prob - value).mean()
-        return loss, {"entropy": -log_prob.detach().mean(), "ent_coef": alpha}
+        loss, metrics = self.add_cloning((alpha * log_prob - value).mean(), value, outputs, batch)
+        return loss, metrics | {"entropy": -log_prob.detach().mean(), "ent_coef": alpha}

@@ -107,6 +107,7 @@ class Settings:
     target_entropy: float | None = setting(None, "the entropy to hold", Role.HOST, has_auto=True)
     target_entropy_scale: float = setting(1.0, "a factor on the automatic entropy", Role.HOST)
     entropy_backup: bool = setting(True, "whether targets include the entropy")
+    bc_weight: float = setting(0.0, "the weight of cloning demonstrations", at_least(0))
     exploration_noise: float = setting(0.1, "TD3's action noise", at_least(0), Role.ACTING)
     target_noise: float = setting(0.2, "TD3's smoothing noise", at_least(0), Role.TENSOR)
     target_noise_clip: float = setting(0.5, "the smoothing noise's bound", at_least(0), Role.TENSOR)

@@ -54,5 +54,6 @@ class TD3(ActorCritic):
     def compute_actor_loss(
         self, batch: Batch, state: State, next_state: State
     ) -> tuple[Tensor, Metrics]:
-        action = self.actor(state.actor).tanh()
-        return -self.values.q(self.critic(state.critic, action, member=0)).mean(), {}
+        outputs = self.actor(state.actor)
+        value = self.values.q(self.critic(state.critic, outputs.tanh(), member=0))
+        return self.add_cloning(-value.mean(), value, outputs, batch)

@@ -114,6 +114,15 @@ class Reference:
         self.descend("q", loss)
         return {"critic_loss": loss, "q": q.mean(), "errors": (q - y).abs().mean(0)}
 
+    def fit_actor(self, batch, loss, q, errors):
+        """With TD3+BC's equation 5 (arXiv:2106.06860), whose alpha is 1 / bc_weight."""
+        metrics = {}
+        if weight := self.settings.bc_weight:
+            metrics["bc_loss"] = errors[batch["demos"] == 1].mean()
+            loss = weight * (loss / weight / q.abs().mean().detach() + metrics["bc_loss"])
+        self.descend("actor", loss)
+        return metrics | {"actor_loss": loss}
+
     @torch.no_grad()
     def average(self, *names):
         tau, self.targets_due = self.settings.tau * self.targets_due, False
@@ -142,10 +151,11 @@ class SAC(Reference):
         if train_actor:
             action, log_pi = self.act(obs, batch["noise"][0])
             q = self.actors_q(self.q("q", obs, action))
-            self.descend("actor", loss := (alpha * log_pi - q).mean())
+            errors = (self.act(obs, 0.0)[0] - batch["actions"]) ** 2
+            metrics |= self.fit_actor(batch, (alpha * log_pi - q).mean(), q, errors)
             # As in the authors' code, the step is taken in log alpha.
             self.descend("alpha", (-self.log_alpha * (log_pi.detach() - self.action_dim)).mean())
-            metrics |= {"actor_loss": loss, "entropy": -log_pi.mean(), "ent_coef": alpha}
+            metrics |= {"entropy": -log_pi.mean(), "ent_coef": alpha}
         self.average("q")
         return metrics
 
@@ -160,8 +170,8 @@ class TD3(Reference):
         next_q = self.next_q(batch, next_action)
         metrics = self.fit_critics(batch, self.q("q", obs, batch["actions"]), next_q, 1.0)
         if train_actor:
-            metrics["actor_loss"] = -self.q("q", obs, self.nets.actor(obs).tanh())[0].mean()
-            self.descend("actor", metrics["actor_loss"])
+            q = self.q("q", obs, action := self.nets.actor(obs).tanh())[0]
+            metrics |= self.fit_actor(batch, -q.mean(), q, (action - batch["actions"]) ** 2)
             self.average("q", "actor")
         return metrics
 
@@ -181,9 +191,10 @@ class DiscreteSAC(Reference):
         if train_actor:
             pi = Categorical(logits=self.nets.actor(obs))
             value = (pi.probs * self.actors_q(q).detach()).sum(1)
-            self.descend("actor", loss := -(value + alpha * pi.entropy()).mean())
+            loss = -(value + alpha * pi.entropy()).mean()
+            metrics |= self.fit_actor(batch, loss, value, -pi.log_prob(batch["actions"]))
             entropy = pi.entropy().mean().detach()
             self.descend("alpha", self.log_alpha * (entropy - math.log(self.action_dim) / 2))
-            metrics |= {"actor_loss": loss, "entropy": entropy, "ent_coef": alpha}
+            metrics |= {"entropy": entropy, "ent_coef": alpha}
         self.average("q")
         return metrics

@@ -31,6 +31,7 @@ PARTS = {
     "cosine": {"final_lr": 0.002, "lr_schedule": "cosine"},
     "period": {"target_period": 3},
     "no backup": {"entropy_backup": False},
+    "cloning": {"bc_weight": 0.4},
 }
 
 
@@ -47,10 +48,10 @@ def check_against_reference(learner, **unlike):
     reference = getattr(references, type(learner).__name__)(learner, **unlike)
     for number in range(1, 7):
         batch = make_batch(learner, seed=number) | {"weights": torch.rand(16, generator=generator)}
+        batch["demos"] = (torch.arange(16) % 4 == 1).float()
         learner.set_progress((number - 1) / references.RUN_LENGTH)
         metrics = learner.update(batch)
         expected = reference.update(learner.with_noise(batch), train_actor=number % 2 == 0)
-        assert metrics.keys() == expected.keys()
         torch.testing.assert_close(metrics, expected, **CLOSE)
         weights = references.networks_of(learner).state_dict()
         torch.testing.assert_close(weights, reference.nets.state_dict(), **CLOSE)
@@ -74,7 +75,7 @@ def test_each_setting_is_that_of_its_paper(algo, part):
 def test_that_check_fails_if_the_reference_lacks_the_setting(part):
     *_, name = PARTS[part]
     learner = make_learner("sac", **SETTINGS | PARTS[part])
-    with pytest.raises(AssertionError, match="not close"):
+    with pytest.raises(AssertionError, match=r"not close|keys"):
         check_against_reference(learner, **{name: getattr(Settings(), name)})
 
 
@@ -104,7 +105,7 @@ def test_that_check_fails_without_any_one_line_of_the_step(algo, monkeypatch):
         for name in methods:
             monkeypatch.setattr(kind, name, names[name])
         try:
-            check_against_reference(make_learner(algo, **SETTINGS))
+            check_against_reference(make_learner(algo, **SETTINGS, bc_weight=0.4))
         except (AssertionError, AttributeError, NameError, TypeError):
             continue
         survivors.append(line)
