@@ -106,6 +106,22 @@ class Counter(gym.Env):
         note(self.diary, "closed")
 
 
+class Supervised(Counter):
+    """A person takes over in each episode's steps 2 and 3, with the step's number as the action."""
+
+    def __init__(self, always_reports=False, applied=None):
+        super().__init__(length=6, low=-4, high=4)
+        self.always_reports, self.applied = always_reports, applied
+
+    def step(self, action):
+        takes_over = self.obs[0] in (2, 3)
+        action = self.obs.copy() if takes_over else action
+        obs, _, terminated, truncated, info = super().step(action)
+        if takes_over or self.always_reports:
+            info["human"] = {"action": action if self.applied is None else self.applied}
+        return obs, float(takes_over), terminated, truncated, info
+
+
 class FourValues(Counter):
     def step(self, action):
         return self.obs, 0.0, False, {}
@@ -355,7 +371,7 @@ class BatchedCounter:
         return self.obs, ended * 0 + 1.0, ended & False, ended, info
 
 
-for kind in (Counter, Probe, Spot, Glimpse, Recall, Reach, BatchedCounter):
+for kind in (Counter, Supervised, Probe, Spot, Glimpse, Recall, Reach, BatchedCounter):
     if f"{kind.__name__}-v0" not in gym.registry:
         gym.register(f"{kind.__name__}-v0", f"tests.envs:{kind.__name__}")
 

@@ -10,6 +10,7 @@ import gymnasium as gym
 from gymnasium.vector import AutoresetMode
 
 from collectors.envs.adapter import Envs, StepOptions
+from collectors.envs.corrections import CorrectedEnv
 from collectors.envs.describe import SpaceOptions
 from collectors.envs.factory import EnvFactory
 from collectors.envs.infos import SUCCESS_KEYS
@@ -142,6 +143,7 @@ class EnvSetup:
                 success_on_any_step=config.log.success == "any",
                 needs_final_obs=config.replay.hindsight > 0,
                 info_keys=config.log.info_keys,
+                intervention_key=config.env.intervention_key,
                 tries_seeds=self.tries_seeds,
             )
             return Envs(env, self.options, options, scope)
@@ -152,6 +154,8 @@ class EnvSetup:
         if self.config.env.pixels:
             env = self._with_pixels(env, self.config.env.pixels)
         checks = (env, number, self.options, (*SUCCESS_KEYS, *log.info_keys))
+        if key := self.config.env.intervention_key:
+            return CorrectedEnv(*checks, key)
         if frames > 1:
             return RepeatingEnv(*checks, frames, SUCCESS_KEYS if log.success == "any" else ())
         return CheckedEnv(*checks)

@@ -58,8 +58,8 @@ def schedule_for(
     """Rows that only bring the replay up to `learning_starts` earn no updates."""
     ratio = config.train.updates_per_step
     missing = max(config.train.learning_starts - rows_held, 0)
-    if before is None or missing or not rows_held or before.anchor_steps > env_steps:
-        return Schedule(ratio, env_steps + missing, updates)
+    if before is None or missing or not (rows_held and env_steps >= max(before.anchor_steps, 1)):
+        return Schedule(ratio, env_steps + missing, max(updates, config.train.offline_updates))
     if before.ratio == ratio:
         return before
     return Schedule(ratio, env_steps, before.updates_due(env_steps))
@@ -101,7 +101,8 @@ class Pacer:
         config, updates = self._config, self._first_updates
         self._other_rows = self._ring.committed - env_steps
         self._schedule = schedule_for(config, len(self._ring), env_steps, updates, before)
-        self._random_until = 0 if updates or config.init_from else self._schedule.anchor_steps
+        is_trained = updates or config.init_from or config.train.offline_updates
+        self._random_until = 0 if is_trained else self._schedule.anchor_steps
 
     @property
     def ends_in_warm_up(self) -> bool:
@@ -139,6 +140,8 @@ class Pacer:
 
     def allow(self, updates: int) -> bool:
         """Let collectors on as far as so many updates permit. True if they may now go further."""
+        if updates < self._config.train.offline_updates:
+            return False
         limit = self._schedule.step_limit(updates, self._lead, self.total_steps)
         raised = limit > self._values[LIMIT]
         self._values[LIMIT] = limit

@@ -7,6 +7,7 @@ from functools import partial
 from collectors.envs.simulators.libraries import LIBRARIES
 from learners.settings import OUR_MODULES, users_modules
 from offpolicy.config.algorithms import BUILT_IN, require_torch_module, users_learner
+from offpolicy.config.demos import demos_problems
 from offpolicy.config.observations import observation_problems
 from offpolicy.config.schema import Config, value_of
 from offpolicy.config.simulators import library_problems
@@ -24,6 +25,7 @@ def problems(config: Config) -> Iterator[tuple[str, str]]:
             yield key, f"{key} is {device!r}, but must be auto, cpu, cuda, cuda:N or mps"
     yield from library_problems(config)
     yield from observation_problems(config)
+    yield from demos_problems(config)
     yield from _algorithm_problems(config)
     yield from _schedule_problems(config)
     yield from _backend_problems(config)

@@ -17,7 +17,7 @@ from offpolicy.config.algorithms import (
     users_class,
 )
 from offpolicy.config.documents import MAX_DEPTH, Bare
-from offpolicy.config.schema import FREE_FORM, PATH, SETTINGS, Config, assign, keys_with, value_of
+from offpolicy.config.schema import FREE_FORM, SETTINGS, Config, assign, map_paths, value_of
 from offpolicy.config.sources import Assignment, Sources, presets
 from offpolicy.config.values import convert, free_form
 from offpolicy.console import say
@@ -113,9 +113,7 @@ def _merge(read: Sources, may_import: bool) -> tuple[Config, dict[str, str], set
         config.algo.policy_delay = PAPER_POLICY_DELAY.get(
             _paper_of(config.algo.name, may_import), 1
         )
-    for key in keys_with(PATH):
-        if path := value_of(config, key):
-            assign(config, key, os.path.expanduser(path))
+    map_paths(config, os.path.expanduser)
     return config, origins, failed
 
 

@@ -5,7 +5,7 @@ From OmegaConf 2.4 on, the dataclasses are a structured config that it accepts.
 
 import enum
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import Field, dataclass, field, fields, is_dataclass, make_dataclass
 from functools import reduce
 from types import NoneType, UnionType
@@ -85,6 +85,7 @@ class EnvConfig:
     history_actions: bool = setting(False, "whether the history has the actions too", FIXED)
     pixels: int | None = setting(None, "the side of a rendered observation", at_least(8), FIXED)
     image_keys: list[str] = setting([], "further parts that are images", FIXED)
+    intervention_key: str | None = setting(None, "the info key of a corrected action", FIXED)
     action_low: float | list[float] | None = setting(None, "the lowest action", FIXED)
     action_high: float | list[float] | None = setting(None, "the highest action", FIXED)
     actor_keys: list[str] | None = setting(None, "what the actor sees", FIXED)
@@ -122,6 +123,14 @@ class ReplayConfig:
 
 
 @dataclass
+class DemosConfig:
+    path: list[str] = setting([], "the demonstrations", PATH, FIXED)
+    share: float = setting(0.5, "their share of each batch", SHARE)
+    action_units: Literal["auto", "env", "unit"] = setting("auto", "their actions' units", FIXED)
+    max_corrections: int = setting(50_000, "the corrected steps held", at_least(100))
+
+
+@dataclass
 class CollectorsConfig:
     count: int = setting(1, "the number of collectors", at_least(0))
     backend: Literal["process", "ray"] = setting("process", "where collectors run", INCIDENTAL)
@@ -135,7 +144,8 @@ class CollectorsConfig:
 
 @dataclass
 class TrainConfig:
-    total_steps: int = setting(1_000_000, "the run's length", at_least(1))
+    total_steps: int = setting(1_000_000, "the run's length", at_least(0))
+    offline_updates: int = setting(0, "the updates before the first env step", at_least(0))
     learning_starts: int = setting(1000, "the warm-up's length", at_least(0))
     updates_per_step: float = setting(1.0, "the ratio of updates to env steps", POSITIVE)
     max_seconds: float | None = setting(None, "the command's time limit", POSITIVE, INCIDENTAL)
@@ -183,6 +193,7 @@ class Config:
     env: EnvConfig = field(default_factory=EnvConfig)
     algo: AlgoConfig = field(default_factory=AlgoConfig)
     replay: ReplayConfig = field(default_factory=ReplayConfig)
+    demos: DemosConfig = field(default_factory=DemosConfig)
     collectors: CollectorsConfig = field(default_factory=CollectorsConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
@@ -215,6 +226,19 @@ def learner_settings(config: Config, bf16: bool = False) -> Settings:
             value = None
         values[declared.name] = tuple(value) if isinstance(value, list) else value
     return Settings(**values, bf16=bf16, seed=config.seed)
+
+
+def run_length(config: Config) -> int:
+    """In the steps of its records, which count offline updates and then env steps."""
+    return config.train.offline_updates + config.train.total_steps
+
+
+def map_paths(config: Config, change: Callable[[str], str]) -> None:
+    for key in keys_with(PATH):
+        if isinstance(paths := value_of(config, key), list):
+            assign(config, key, list(map(change, paths)))
+        elif paths:
+            assign(config, key, change(paths))
 
 
 def value_of(config: Config, key: str) -> Any:

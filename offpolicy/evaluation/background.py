@@ -19,7 +19,7 @@ from offpolicy.collection.interface import Alive, EnvInfo, Evaluate, EvaluationR
 from offpolicy.collection.processes import CLOSE_SECONDS, STOP_SECONDS, CollectorProcess
 from offpolicy.collection.supervisor import MAX_COUNTED_GAP, MIN_STARTUP_SECONDS, WAIT_SECONDS
 from offpolicy.collection.worker import serving
-from offpolicy.config.schema import Config
+from offpolicy.config.schema import Config, run_length
 from offpolicy.config.simulators import evaluation_borrows
 from offpolicy.console import warn
 from offpolicy.evaluation.evaluator import SLICE_SECONDS, Evaluation, Film, PolicySnapshot
@@ -32,7 +32,7 @@ def evaluates_in_background(config: Config) -> bool:
         return False
     if config.eval.background != "auto":
         return bool(config.eval.background)
-    overlaps = 0 < config.eval.every < config.train.total_steps
+    overlaps = 0 < config.eval.every < run_length(config)
     return overlaps and config.collectors.count > 0 and usable_cores() > 1
 
 

@@ -6,6 +6,7 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
+from offpolicy.config.schema import run_length
 from offpolicy.console import say
 from offpolicy.experiments.grid import Point
 from offpolicy.storage.run_folder import Summary
@@ -34,7 +35,7 @@ class SweepProgress:
         self._bars.start()
 
     def started(self, point: Point) -> None:
-        steps = point.config.train.total_steps
+        steps = run_length(point.config)
         self._running[point.name] = point, self._bars.add_task(point.name, total=steps, detail="")
 
     def ended(self, point: Point, failure: str | None) -> None:
@@ -48,8 +49,9 @@ class SweepProgress:
         done, lines = float(self._ended), []
         for point, task in self._running.values():
             summary = Summary.read(point.folder) or Summary(point.folder)
-            self._bars.update(task, completed=summary.env_steps, detail=_detail(summary))
-            done += min(summary.env_steps / point.config.train.total_steps, 1.0)
+            steps = min(summary.updates, point.config.train.offline_updates) + summary.env_steps
+            self._bars.update(task, completed=steps, detail=_detail(summary))
+            done += min(steps / run_length(point.config), 1.0)
             lines.append(f"{point.name} at {_detail(summary)}")
         self._bars.update(self._whole, completed=done, detail=f"{self._ended}/{self._total} runs")
         self._bars.refresh()

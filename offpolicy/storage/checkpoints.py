@@ -20,7 +20,6 @@ from offpolicy.storage.resume_rules import check_against_stored, stored_config
 from offpolicy.storage.run_folder import (
     BEST,
     CHECKPOINTS,
-    REPLAY,
     SAVED,
     STATE,
     checkpoint_folders,
@@ -40,6 +39,7 @@ class Checkpoints:
         self._keep = keep
         self._thread = ThreadPoolExecutor(1)
         self._saving: Future[None] | None = None
+        self._unstored: dict[str, ReplayCopy] = {}
         self._quick = True
         self._closed = False
         self._best_return = -math.inf
@@ -54,16 +54,21 @@ class Checkpoints:
         """Whether `wait` could take long."""
         return not (self._saving is None or self._saving.done() or self._quick)
 
-    def save(self, content: dict[str, Any], replay: ReplayCopy | None) -> None:
-        """Begin to write. The one before must have been waited for."""
+    def store_once(self, name: str, rows: ReplayCopy) -> None:
+        """Rows that never change. They go beside the checkpoints, before the next one."""
+        self._unstored[name] = rows
+
+    def save(self, content: dict[str, Any], rings: dict[str, ReplayCopy]) -> None:
+        """Begin to write, with these files. The one before must have been waited for."""
+        nbytes = sum(rows.nbytes for rows in (*rings.values(), *self._unstored.values()))
         try:
             state, env_steps = encode(content), content["run"]["env_steps"]
-            self._saving = self._thread.submit(self._write, env_steps, state, replay)
+            self._saving = self._thread.submit(self._write, env_steps, state, rings)
         except BaseException:
-            if replay is not None:
-                replay.close()
+            for rows in rings.values():
+                rows.close()
             raise
-        self._quick = replay is None or replay.nbytes <= QUICK_BYTES
+        self._quick = nbytes <= QUICK_BYTES
 
     def wait(self) -> None:
         """Raises `OSError` if the last checkpoint did not reach the disk."""
@@ -95,10 +100,10 @@ class Checkpoints:
         self._closed = not self._quick
         self._thread.shutdown()
 
-    def _write(self, env_steps: int, state: bytes, replay: ReplayCopy | None) -> None:
+    def _write(self, env_steps: int, state: bytes, rings: dict[str, ReplayCopy]) -> None:
         with ExitStack() as stack:
-            if replay is not None:
-                stack.callback(replay.close)
+            for rows in rings.values():
+                stack.callback(rows.close)
             earlier = checkpoint_folders(self._run_dir)
             number = 1 + max(map(checkpoint_number, earlier), default=0)
             final = self._folder / f"{number:04d}-step-{env_steps}"
@@ -106,9 +111,13 @@ class Checkpoints:
             stack.callback(shutil.rmtree, partial, ignore_errors=True)
             self._folder.mkdir(exist_ok=True)
             partial.mkdir()
-            if replay is not None:
-                with (partial / REPLAY).open("wb") as file:
-                    replay.write(file, lambda: self._closed)
+            for name, rows in rings.items():
+                with (partial / name).open("wb") as file:
+                    rows.write(file, lambda: self._closed)
+            for name in list(self._unstored):
+                with atomic_write(self._folder / name) as file:
+                    self._unstored[name].write(file, lambda: self._closed)
+                del self._unstored[name]
             (partial / STATE).write_bytes(state)
             for path in (*partial.iterdir(), partial):
                 flush(path)

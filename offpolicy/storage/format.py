@@ -2,8 +2,9 @@
 
 A file is written by `torch.save` and holds only tensors and plain data. Version 2 adds `config`,
 the text of the run's config.yaml, which in a file of version 1 reads as None. It also lets `run`
-hold an unfinished evaluation, and the records that wait for it; and a learner hold the rewards'
-statistics by octave. A learner that has only their sum of squares goes on scaling by that.
+hold an unfinished evaluation, the records that wait for it, and the state of demonstrations; and a
+learner hold the rewards' statistics by octave. A learner that has only their sum of squares goes on
+scaling by that.
 """
 
 import copy

@@ -9,7 +9,7 @@ from typing import Any
 from learners.settings import Role, Settings, names_with
 from offpolicy.config import documents
 from offpolicy.config.loading import load, to_yaml
-from offpolicy.config.schema import FIXED, PATH, REWARDS, Config, assign, keys_with, value_of
+from offpolicy.config.schema import FIXED, REWARDS, Config, keys_with, map_paths, value_of
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError
 from offpolicy.shared.segment import is_segment_file
@@ -24,9 +24,7 @@ def stored_config(run_dir: Path) -> Path:
 
 def with_absolute_paths(config: Config) -> Config:
     config = copy.deepcopy(config)
-    for key in keys_with(PATH):
-        if (path := value_of(config, key)) and not path.startswith("minari:"):
-            assign(config, key, os.path.abspath(path))
+    map_paths(config, lambda path: path if path.startswith("minari:") else os.path.abspath(path))
     return config
 
 
@@ -56,6 +54,8 @@ def check_against_stored(
     _require_same_fixed_keys(
         before, config, f"Restore the checkpoint's value in {run_dir / CONFIG}"
     )
+    if resuming:
+        _require_offline_updates_kept(before, config, content["run"])
     if resuming and before.env.id != config.env.id:
         warn(f"the run was stored with env.id={before.env.id}; make_env must build the same task")
     for change in _changes(before, config, keys_with(REWARDS)).values():
@@ -64,6 +64,8 @@ def check_against_stored(
 
 def _require_same_fixed_keys(before: Config, config: Config, remedy: str) -> None:
     changes = _changes(before, config, keys_with(FIXED, Role.NETWORKS))
+    if _file_names(before.demos.path) == _file_names(config.demos.path):
+        changes.pop("demos.path", None)  # the run has its own copy, so they may have moved
     if config.env.id is None:  # make_env builds it, and version 0.1.0 stored an id all the same
         changes.pop("env.id", None)
     elif before.env.id is None:
@@ -74,6 +76,20 @@ def _require_same_fixed_keys(before: Config, config: Config, remedy: str) -> Non
     if changes:
         raise ConfigError(
             *(f"{one}; it cannot change within a run. {remedy}" for one in changes.values())
+        )
+
+
+def _file_names(paths: list[str]) -> list[str]:
+    return [Path(path).name for path in paths]
+
+
+def _require_offline_updates_kept(before: Config, config: Config, run: dict[str, Any]) -> None:
+    """Records count them, so they can only be added to, and only before the first env step."""
+    earlier, wanted = before.train.offline_updates, config.train.offline_updates
+    if wanted < earlier or (wanted > earlier and run["env_steps"]):
+        raise ConfigError(
+            f"train.offline_updates was {earlier} and is now {wanted}; it can only grow, and only "
+            "until the first env step. Restore it, or start a new run with init_from"
         )
 
 
@@ -102,7 +118,9 @@ def already_finished(run_dir: Path, config: Config) -> Summary | None:
         return None
     goal, reached = config.train.stop_return, summary.eval_return
     good_enough = goal is not None and reached is not None and reached >= goal
-    return summary if good_enough or summary.env_steps >= config.train.total_steps else None
+    done = summary.env_steps >= config.train.total_steps
+    done &= summary.updates >= config.train.offline_updates
+    return summary if good_enough or done else None
 
 
 def require_checkpoints_kept(run_dir: Path) -> None:

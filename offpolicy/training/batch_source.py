@@ -1,8 +1,8 @@
-"""Stands between the updater and the replay: batches and new rows out, priorities back."""
+"""Stands between the updater and a ring: batches and new rows out, priorities back."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,6 +23,26 @@ from offpolicy.transfer.streams import Streams
 
 MAX_BATCHES = 32
 MAX_BYTES = 1 << 23
+
+
+class Batches(Protocol):
+    """What the updater asks of one ring, or of a mix of several."""
+
+    batch_size: int
+    prioritized: bool
+
+    def sample_block(self, wanted: int, progress: float) -> tuple[Batch, np.ndarray]:
+        """Up to so many independent batches, stacked, and a key for each of their rows.
+
+        `progress` runs from 0 to 1 over the run.
+        """
+
+    def observe_new_rows(self, observe: Callable[[Batch], None]) -> None:
+        """Pass copies of the rows that came since the last call."""
+
+    def set_priorities(self, keys: np.ndarray, errors: np.ndarray, /) -> None: ...
+
+    def trace(self, tracer: Tracer) -> None: ...
 
 
 class BatchSource:
@@ -48,20 +68,28 @@ class BatchSource:
         self._staging = Staging(streams)
         self._checked = streams.device.type == "cpu"
         self._max_rows = max(MAX_BYTES // ring.layout.sampled_bytes, 1)
-        self._max_batches = min(max(self._max_rows // self.batch_size, 1), MAX_BATCHES)
+        self.max_batches = min(max(self._max_rows // self.batch_size, 1), MAX_BATCHES)
         self._unobserved = 0  # the first serial that the learner has not been shown
 
-    def sample_block(self, wanted: int, progress: float) -> tuple[Batch, np.ndarray]:
-        """Up to so many independent batches, stacked, and the serials of all their rows.
+    def __len__(self) -> int:
+        return len(self._ring)
 
-        `progress` runs from 0 to 1 over the run.
-        """
-        count = min(wanted, self._max_batches)
+    def sample_block(self, wanted: int, progress: float) -> tuple[Batch, np.ndarray]:
+        shape = (min(wanted, self.max_batches), self.batch_size)
+        rows, serials = self.sample_rows(*shape, progress)
+
+        def stacked(sources: Batch) -> Batch:
+            return map_leaves(lambda x: x.contiguous().unflatten(0, shape), rows.build(sources))
+
+        return LazyBatch(rows.sources, stacked), serials
+
+    def sample_rows(self, count: int, size: int, progress: float) -> tuple[LazyBatch, np.ndarray]:
+        """So many batches of that size, end to end, and their serials."""
         if not self._checked:
-            self._check_backend(partial(self._draw, 1, progress))
+            self._check_backend(partial(self._draw, 1, size, progress))
         self._transfer.prepare()
         with self._ring.lock:
-            draw = self._draw(count, progress)
+            draw = self._draw(count, size, progress)
             arrived = self._transfer.start(draw)
         rows = LazyBatch.of(arrived())
         sources = dict(rows.sources)
@@ -71,15 +99,9 @@ class BatchSource:
             with attribute_errors_to("the env for hindsight"):
                 columns = draw.relabelled(goals.compute_reward, goals.compute_terminated)
             sources |= self._staging.send_columns(columns)
-
-        def stacked(sources: Batch) -> Batch:
-            shape = (count, self.batch_size)
-            return map_leaves(lambda x: x.contiguous().unflatten(0, shape), rows.build(sources))
-
-        return LazyBatch(sources, stacked), draw.serials
+        return LazyBatch(sources, rows.build), draw.serials
 
     def observe_new_rows(self, observe: Callable[[Batch], None]) -> None:
-        """Pass copies of the rows that came since the last call."""
         ring, end = self._ring, self._ring.committed
         while self._unobserved < end:
             with ring.lock:
@@ -109,14 +131,14 @@ class BatchSource:
         self._unobserved = self._ring.committed if prefilled else state["unobserved"]
 
     def trace(self, tracer: Tracer) -> None:
-        tracer.wrap(self, "sample_block", "replay/sample")
+        tracer.wrap(self, "sample_rows", "replay/sample")
         tracer.wrap(self, "_draw", "replay/sample_indices")
         tracer.wrap(self._transfer, "start", "transfer")
 
-    def _draw(self, count: int, progress: float) -> Draw:
+    def _draw(self, count: int, size: int, progress: float) -> Draw:
         algo, replay = self._config.algo, self._config.replay
         return self._sampler.draw(
-            self.batch_size,
+            size,
             count,
             n_step=algo.n_step,
             gamma=algo.gamma if algo.n_step > 1 else None,

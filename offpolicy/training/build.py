@@ -21,10 +21,12 @@ from offpolicy.collection.interface import Collection, CollectorReport, Collecto
 from offpolicy.collection.noise_schedule import NoiseSchedule
 from offpolicy.collection.pacer import Pacer, chunk_length
 from offpolicy.collection.seeds import EVALUATION_SEED, seed_for
+from offpolicy.config.demos import has_demos
 from offpolicy.config.identity import learning_settings
-from offpolicy.config.schema import Config, learner_settings
+from offpolicy.config.schema import Config, learner_settings, run_length
 from offpolicy.config.simulators import evaluation_borrows, finishes_episodes
 from offpolicy.console import warn
+from offpolicy.datasets.interface import Needs
 from offpolicy.errors import ConfigError, EnvCrashError
 from offpolicy.evaluation.background import BackgroundEvaluator
 from offpolicy.evaluation.clips import Clips
@@ -45,12 +47,20 @@ from offpolicy.storage.checkpoints import Checkpoints
 from offpolicy.storage.run_folder import TRACE
 from offpolicy.tracing import Tracer
 from offpolicy.training.batch_source import BatchSource
+from offpolicy.training.clock import Clock
+from offpolicy.training.demos.rings import DemoRings
 from offpolicy.training.device import collectors_device, runner_plan, tuned_process, use_bf16
 from offpolicy.training.loop import Run
 from offpolicy.training.milestones import Milestones, intervals_for
-from offpolicy.training.preflight import check_config_fits, check_disk, env_warnings
+from offpolicy.training.preflight import (
+    check_config_fits,
+    check_disk,
+    checkpoints_on_disk,
+    env_warnings,
+)
 from offpolicy.training.records import OnMetrics, Recorder
 from offpolicy.training.restore import restore
+from offpolicy.training.rings import Replay
 from offpolicy.training.state import RunState, Stateful
 from offpolicy.training.stop import StopRequest
 from offpolicy.training.threads import ThreadBudget
@@ -87,28 +97,46 @@ class RunBuilder:
             evaluation_envs = self._evaluation_envs(spaces)
         learner = make_learner(config.algo.name, spaces, settings, device)
         goals = self._goal_functions(evaluation_envs)
-        replay, stored_run = restore(self.run_dir, config, learner, spaces, self.env_setup.options)
+        needs = Needs(
+            spaces,
+            self.env_setup.options,
+            info.time_limit,
+            config.algo.n_step,
+            config.replay.hindsight > 0,
+        )
+        replay, corrections, stored_run = restore(self.run_dir, config, learner, needs)
         stack.callback(replay.buffer.close)
+        demos = DemoRings(config, needs, self.run_dir, replay.ring, bool(stored_run), corrections)
 
         ring, streams, metrics, fence = replay.ring, streams_for(device), MetricsTracker(), Fence()
         pacer = Pacer(ring, config, info.num_envs, learner.updates)
-        source = BatchSource(config, ring, replay.sampler, streams, goals)
+        clock = Clock(config, pacer)
+
+        def source_for(one: Replay) -> BatchSource:
+            return BatchSource(config, one.ring, one.sampler, streams, goals)
+
+        own = source_for(replay)
+        source = demos.mixed_with(own, source_for) if has_demos(config) else own
         board = WeightsBoard(len(packed_weights(learner.policy())))
         updater = Updater(learner, source, Readback(streams), board, metrics, stop)
         stack.callback(updater.close)
-        recorder = Recorder(config, self.run_dir, stop, ring, pacer, updater, metrics, on_metrics)
+        recorder = Recorder(
+            config, self.run_dir, stop, ring, pacer, clock, updater, metrics, on_metrics
+        )
         checkpoints = Checkpoints(self.run_dir, config.checkpoint.keep)
         stack.callback(checkpoints.close)
-        parts: list[Stateful] = [recorder, pacer, metrics, source]
-        state = RunState(config, spaces, learner, replay, fence, checkpoints, parts)
+        demos.store_with(checkpoints)
+        parts: list[Stateful] = [recorder, pacer, metrics, source, demos]
+        state = RunState(config, spaces, learner, replay, demos, fence, checkpoints, parts)
         if stored_run:
             state.load_state_dict(stored_run)
 
         rows = min(len(ring) + max(pacer.total_steps - pacer.env_steps, 0), ring.capacity)
-        check_disk(config, self.run_dir, ring.layout.stored_bytes, size.parameters, rows)
+        others = demos.disk_bytes(checkpoints_on_disk(config))
+        check_disk(config, self.run_dir, ring.layout.stored_bytes, size.parameters, rows, others)
         if pacer.ends_in_warm_up:
-            total = pacer.total_steps
-            warn(f"the run ends at step {total:,}, inside its warm-up, so it will make no update")
+            total, kind = pacer.total_steps, "online update" if clock.offline else "update"
+            warn(f"the run ends at step {total:,}, inside its warm-up, so it will make no {kind}")
         updates = pacer.updates_due(pacer.total_steps) - learner.updates
         updater.plan_acceleration(runner_plan(config, updates, flops, threads.max_threads > 1))
         evaluator = self._evaluator(evaluation_envs, learner)
@@ -129,6 +157,7 @@ class RunBuilder:
             stop,
             self.collection,
             pacer,
+            clock,
             updater,
             milestones,
             recorder,
@@ -215,7 +244,7 @@ class RunBuilder:
         logs.write_settings(settings, self.name)
         trackers = Trackers(config.log.trackers, self.run_dir, settings)
         self.stack.push(lambda kind, *_: trackers.close(patient=kind is not KeyboardInterrupt))
-        progress = self.stack.enter_context(closing(Progress(config.train.total_steps)))
+        progress = self.stack.enter_context(closing(Progress(run_length(config))))
         recorder.begin(logs, trackers, progress)
         return progress
 

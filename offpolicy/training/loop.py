@@ -20,6 +20,7 @@ from offpolicy.monitoring.progress import Progress, advice
 from offpolicy.storage.checkpoints import Checkpoints, not_saved
 from offpolicy.storage.run_folder import Summary
 from offpolicy.tracing import Tracer
+from offpolicy.training.clock import Clock
 from offpolicy.training.milestones import Milestones
 from offpolicy.training.records import Recorder
 from offpolicy.training.stop import StopRequest
@@ -42,6 +43,7 @@ class Run:
     stop: StopRequest
     collection: Collection
     pacer: Pacer
+    clock: Clock
     updater: Updater
     milestones: Milestones
     recorder: Recorder
@@ -81,21 +83,21 @@ class Run:
 
     def _loop(self) -> bool:
         """Update, wait and keep records. True once all steps, updates and records are done."""
-        pacer, updater = self.pacer, self.updater
+        clock, updater = self.clock, self.updater
         self._let_collectors_on()
         self.milestones.begin()
         while not self.stop():
             self.collection.poll()
             self.threads.adjust()
-            over, env_steps = pacer.collection_over, pacer.env_steps
-            caught_up = min(env_steps, pacer.steps_covered(updater.updates))
+            over, available = self.pacer.collection_over, clock.available
+            caught_up = clock.caught_up(updater.updates)
             self.progress.advance(caught_up)
             milestone = self.milestones.next_step or math.inf
-            owed = pacer.updates_due(int(min(env_steps, milestone))) - updater.updates
+            owed = clock.updates_due(int(min(available, milestone))) - updater.updates
             if owed > 0:
-                updater.update(owed, caught_up / pacer.total_steps, self.collection.poll)
+                updater.update(owed, caught_up / clock.length, self.collection.poll)
                 self._let_collectors_on()
-            elif milestone <= env_steps:
+            elif milestone <= available:
                 self.milestones.reach()
             elif over:
                 return self.milestones.await_pending()
@@ -121,10 +123,9 @@ class Run:
         with self.stop.excusing_crashes():
             trained = self._loop()
             # A finished run that is resumed has its last record already.
-            due = (
-                trained and self.config.eval.episodes and self.pacer.env_steps > self.recorder.step
-            )
-            evaluation = self.milestones.evaluate(self.pacer.env_steps) if due else None
+            step = self.clock.available
+            due = trained and self.config.eval.episodes and step > self.recorder.step
+            evaluation = self.milestones.evaluate(step) if due else None
             complete = trained and not (due and evaluation is None)
         self.collection.close()
         self._record_last(evaluation, complete)
@@ -136,9 +137,9 @@ class Run:
         return complete
 
     def _record_last(self, evaluation: Evaluation | None, complete: bool) -> None:
-        step = min(self.pacer.env_steps, self.pacer.steps_covered(self.updater.updates))
+        step = self.clock.caught_up(self.updater.updates)
         if not complete:  # what is due next, or at the end, is left to the resumed run
-            step = min(step, (self.milestones.next_step or self.pacer.total_steps) - 1)
+            step = min(step, (self.milestones.next_step or self.clock.length) - 1)
         if step > self.recorder.step:
             self.milestones.record(step, evaluation)
 
@@ -154,7 +155,8 @@ class Run:
             unsound = self.updater.inside_update or isinstance(
                 error, DivergedError | CheckpointError
             )
-            if self.pacer.env_steps and not unsound:  # with no step, the folder stays free
+            # With no step and no update, the folder stays free.
+            if (self.pacer.env_steps or self.updater.updates) and not unsound:
                 self._record_last(None, complete=False)
                 self.milestones.save()
             self.checkpoints.wait()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from offpolicy.collection.interface import Collection, EnvInfo
-from offpolicy.config.schema import Config
+from offpolicy.config.schema import Config, run_length
 from offpolicy.config.simulators import evaluation_borrows, finishes_episodes
 from offpolicy.console import say, warn
 from offpolicy.evaluation.evaluator import Evaluation, Evaluator, PolicySnapshot, cut_warning
@@ -16,7 +16,7 @@ from offpolicy.training.updater import Updater
 
 
 def intervals_for(config: Config, info: EnvInfo) -> dict[str, int]:
-    """In env steps, with 0 for never. Nothing can happen twice within one vector step."""
+    """In steps, with 0 for never. Nothing can happen twice within one vector step."""
     intervals = {"log": config.log.every, "checkpoint": config.checkpoint.every}
     intervals["eval"] = _evaluation_interval(config, info) if config.eval.episodes else 0
     return {name: every and max(every, info.num_envs) for name, every in intervals.items()}
@@ -60,7 +60,7 @@ class Milestones:
         """None if only the end is left."""
         intervals = filter(None, self.intervals.values())
         step = min((self.recorder.step // every + 1) * every for every in intervals)
-        return step if step < self.config.train.total_steps else None
+        return step if step < run_length(self.config) else None
 
     def begin(self) -> None:
         """Take up the evaluation that a resumed run had not finished."""

@@ -16,19 +16,20 @@ from collectors.envs.describe import (
 )
 from collectors.support.machine import available_memory, format_bytes
 from collectors.support.tree import map_leaves
-from learners.interface import Batch
+from learners.interface import DEMOS, Batch
 from learners.networks.shared import can_share
 from learners.networks.size import Size
 from offpolicy.algorithms import check_users_code, learner_size
 from offpolicy.collection.interface import EnvInfo
+from offpolicy.config.demos import has_demos
 from offpolicy.config.observations import history_overflow
-from offpolicy.config.schema import Config, learner_settings
+from offpolicy.config.schema import Config, learner_settings, run_length
 from offpolicy.errors import ConfigError
 from offpolicy.replay.batches import as_batch
 from offpolicy.replay.hindsight import goal_fields
 from offpolicy.replay.layout import Layout
 from offpolicy.storage.run_folder import nearest_folder
-from offpolicy.training.restore import layout_for
+from offpolicy.training.rings import layout_for
 
 INDEX_BYTES, PRIORITY_BYTES = 48, 9  # for each row, in the learner's process
 RESERVE_BYTES = 200_000_000  # for the libraries' own growth
@@ -75,7 +76,7 @@ def _example_batch(config: Config, layout: Layout) -> Batch:
     names = ["weights"] * (config.replay.sampler == "prioritized") + ["discounts"] * (
         algo.n_step > 1
     )
-    columns = {name: torch.ones(rows) for name in names}
+    columns = {name: torch.ones(rows) for name in names + [DEMOS] * has_demos(config)}
     batch = as_batch(layout, np.zeros((rows, layout.row_bytes), np.uint8), columns)
     return map_leaves(torch.Tensor.contiguous, batch)
 
@@ -164,13 +165,19 @@ def check_memory(config: Config, layout: Layout, size: Size) -> None:
         )
 
 
-def check_disk(config: Config, run_dir: Path, row_bytes: int, parameters: int, rows: int) -> None:
-    """`rows` is how many the replay will come to hold."""
+def checkpoints_on_disk(config: Config) -> int:
     every = config.checkpoint.every
-    saves = 1 + (config.train.total_steps - 1) // every if every else 1
-    copies = min(saves, config.checkpoint.keep + 1)  # the oldest goes only once the newest is whole
+    saves = 1 + (run_length(config) - 1) // every if every else 1
+    return min(saves, config.checkpoint.keep + 1)  # the oldest goes only once the newest is whole
+
+
+def check_disk(
+    config: Config, run_dir: Path, row_bytes: int, parameters: int, rows: int, other_bytes: int
+) -> None:
+    """`rows` is how many the replay will come to hold."""
+    copies = checkpoints_on_disk(config)
     per_row = copies * row_bytes * config.checkpoint.replay
-    rest = copies * PARAMETER_BYTES * parameters
+    rest = copies * PARAMETER_BYTES * parameters + other_bytes
     # Checkpoints that are there already will be replaced.
     stored = sum(path.stat().st_size for path in run_dir.glob("checkpoints/[0-9]*/*"))
     free = shutil.disk_usage(run_dir).free + stored

@@ -16,6 +16,7 @@ from offpolicy.monitoring.trackers import Trackers
 from offpolicy.monitoring.writers import LogWriter
 from offpolicy.replay.ring import Ring
 from offpolicy.storage.run_folder import Summary
+from offpolicy.training.clock import Clock
 from offpolicy.training.stop import StopRequest
 from offpolicy.training.updater import Updater
 
@@ -39,6 +40,7 @@ class Recorder:
     stop: StopRequest
     ring: Ring
     pacer: Pacer
+    clock: Clock
     updater: Updater
     metrics: MetricsTracker
     on_metrics: OnMetrics | None
@@ -135,8 +137,9 @@ class Recorder:
             new - old for new, old in zip(self._before, before, strict=True)
         )
         collectors = max(self.config.collectors.count, 1)
+        first, env_steps = map(self.clock.env_steps_at, (self._first_step, self.step))
         values = {
-            "time/fps": (self.step - self._first_step) / self.stop.seconds,
+            "time/fps": (env_steps - first) / self.stop.seconds,
             "time/updates_per_second": updates / seconds,
             "time/compiled": float(self.updater.compiled),
             "train/n_updates": self.updater.updates,
@@ -144,8 +147,10 @@ class Recorder:
             "pacing/learner_waiting": min(learner_waited / seconds, 1.0),
             "pacing/collectors_waiting": min(collectors_waited / collectors / seconds, 1.0),
         }
+        if self.clock.offline:
+            values["time/env_steps"] = env_steps
         if (repeat := self.config.env.action_repeat) > 1:
-            values["time/frames"] = self.step * repeat
+            values["time/frames"] = env_steps * repeat
         if (ratio := self.pacer.achieved_ratio(self.updater.updates)) is not None:
             values["pacing/updates_per_step"] = ratio
         return values

@@ -2,55 +2,49 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from collectors.envs.describe import SpaceOptions
-from collectors.envs.spaces import Spaces, stored_structure
+from collectors.envs.spaces import Spaces
 from learners.interface import Learner
 from learners.settings import Role, Settings, names_with
 from offpolicy.algorithms import fitting_stored_weights
 from offpolicy.collection.seeds import SAMPLER_SEED, seed_for
 from offpolicy.config.schema import Config
 from offpolicy.console import say, warn
+from offpolicy.datasets.dataset import Dataset
+from offpolicy.datasets.interface import Needs
 from offpolicy.errors import ConfigError
 from offpolicy.replay import episode_data
-from offpolicy.replay.buffer import ReplayBuffer, buffer_from_ring
 from offpolicy.replay.files import ReplayFileError, SavedBuffer
 from offpolicy.replay.history import new_ring
-from offpolicy.replay.layout import HistoryLayout, Layout
+from offpolicy.replay.layout import Layout
 from offpolicy.replay.ring import Ring
-from offpolicy.replay.sampler import Sampler
 from offpolicy.shared.segment import is_segment_file
 from offpolicy.storage.checkpoints import find_stored, readable_checkpoints
 from offpolicy.storage.format import unreadable
 from offpolicy.storage.resume_rules import check_against_stored
-from offpolicy.storage.run_folder import REPLAY, STATE, checkpoint_folders, set_aside_records
-from offpolicy.training.prefill import prefill
+from offpolicy.storage.run_folder import (
+    CORRECTIONS,
+    REPLAY,
+    STATE,
+    checkpoint_folders,
+    set_aside_records,
+)
+from offpolicy.training.rings import Replay, layout_for, replay_from_ring
 
 
-@dataclass(frozen=True)
-class Replay:
-    buffer: ReplayBuffer
-    ring: Ring
-    sampler: Sampler
+class Restored(NamedTuple):
+    replay: Replay
+    corrections: Replay | None
+    run: dict[str, Any] | None  # the checkpoint's, if there is one
 
 
-def layout_for(spaces: Spaces) -> Layout:
-    obs, critic = stored_structure(spaces.actor), stored_structure(spaces.critic)
-    layout = Layout(obs, spaces.stored_action, critic)
-    return (
-        HistoryLayout(layout, spaces.history, spaces.history_actions) if spaces.history else layout
-    )
-
-
-def restore(
-    run_dir: Path, config: Config, learner: Learner, spaces: Spaces, options: SpaceOptions
-) -> tuple[Replay, dict[str, Any] | None]:
-    """Load the learner. Returns the replay, and the checkpoint's `run` if there is a checkpoint."""
+def restore(run_dir: Path, config: Config, learner: Learner, needs: Needs) -> Restored:
+    """Load the learner, and return the rest."""
     try:
-        content, replay = _newest_checkpoint(run_dir, config, spaces) or ({}, None)
+        newest = _newest_checkpoint(run_dir, config, needs.spaces)
+        content, replay, corrections = newest or ({}, None, None)
         with fitting_stored_weights(config.algo.name, learner.settings):
             if content:
                 learner.load_state_dict(content["learner"])
@@ -59,12 +53,12 @@ def restore(
         if content and replay is None:
             warn("the checkpoint has no replay; the loaded policy refills it first")
         first_serial = content["run"]["next_serial"] if content else 0
-        replay = replay or _new_replay(config, spaces, options, first_serial)
+        replay = replay or _new_replay(config, needs, first_serial)
     except (OSError, MemoryError) as error:
         raise ConfigError(f"replay.capacity or replay.path cannot be met: {error}") from error
     if not content:
         set_aside_records(run_dir)
-    return replay, content.get("run")
+    return Restored(replay, corrections, content.get("run"))
 
 
 def _load_networks(learner: Learner, config: Config) -> None:
@@ -91,20 +85,28 @@ def _load_networks(learner: Learner, config: Config) -> None:
     learner.load_weights(content["learner"])
 
 
-def _new_replay(config: Config, spaces: Spaces, options: SpaceOptions, first_serial: int) -> Replay:
-    layout = layout_for(spaces)
-    ring = new_ring(layout, config.replay.capacity, _free_live_path(config))
+def _new_replay(config: Config, needs: Needs, first_serial: int) -> Replay:
+    name, capacity = config.replay.prefill, config.replay.capacity
+    prefill = Dataset(name, needs, "replay.prefill") if name else None
+    ring = new_ring(_replay_layout(config, needs.spaces), capacity, _free_live_path(config))
     ring.start_at(first_serial)
     replay = _replay_from_ring(ring, config)
-    if config.replay.prefill:
-        prefill(replay.buffer, layout, config.replay.prefill, spaces, options)
+    if prefill:
+        prefill.add_to(replay.buffer)
+        if len(ring) < prefill.rows:
+            held = f"the last {len(ring):,} fit replay.capacity"
+            warn(f"replay.prefill has {prefill.rows:,} rows; {held}")
     return replay
+
+
+def _replay_layout(config: Config, spaces: Spaces) -> Layout:
+    return layout_for(spaces, marks_corrections=config.env.intervention_key is not None)
 
 
 def _newest_checkpoint(
     run_dir: Path, config: Config, spaces: Spaces
-) -> tuple[dict[str, Any], Replay | None] | None:
-    """The newest checkpoint that is whole, with its replay if it has one."""
+) -> tuple[dict[str, Any], Replay | None, Replay | None] | None:
+    """The newest checkpoint that is whole, with any replay and corrections that it has."""
     folders = checkpoint_folders(run_dir)
     for folder, content in readable_checkpoints(run_dir):
         check_against_stored(config, content, run_dir, resuming=True)
@@ -114,6 +116,7 @@ def _newest_checkpoint(
                 "run; restore env.kwargs and env.wrappers, or start a new run"
             )
         try:
+            corrections = _stored_corrections(folder / CORRECTIONS, config, spaces)
             replay = _stored_replay(folder / REPLAY, config, spaces, content["run"]["next_serial"])
         except ReplayFileError as error:
             warn(f"{error}; trying the checkpoint before it")
@@ -121,7 +124,7 @@ def _newest_checkpoint(
         for damaged in folders[: folders.index(folder)]:  # kept, but out of the rotation
             damaged.rename(damaged.with_name(f"damaged-{damaged.name}-{damaged.stat().st_ino}"))
         say(f"resuming from {folder}")
-        return content, replay
+        return content, replay, corrections
     if folders:
         raise ConfigError(
             f"every checkpoint in {run_dir} is damaged. Restore one from a copy; if only its "
@@ -144,7 +147,7 @@ def _stored_replay(path: Path, config: Config, spaces: Spaces, next_serial: int)
     with _reading(path), SavedBuffer(path) as saved:
         if (
             saved.oldest + saved.count != next_serial
-            or saved.layout.to_plain() != layout_for(spaces).to_plain()
+            or saved.layout.to_plain() != _replay_layout(config, spaces).to_plain()
         ):
             raise ReplayFileError(
                 f"{path} belongs to another checkpoint than the {STATE} beside it"
@@ -159,10 +162,22 @@ def _stored_replay(path: Path, config: Config, spaces: Spaces, next_serial: int)
     return replay
 
 
+def _stored_corrections(path: Path, config: Config, spaces: Spaces) -> Replay | None:
+    if config.env.intervention_key is None:
+        return None
+    if not path.exists():
+        warn(f"{path} is missing, so the run goes on without its earlier corrections")
+        return None
+    with _reading(path), SavedBuffer(path) as saved:
+        if saved.layout.to_plain() != layout_for(spaces).to_plain():
+            raise ReplayFileError(f"{path} belongs to another run")
+        corrections = _replay_from_ring(saved.copied(config.demos.max_corrections, None), config)
+        saved.restore_priorities(corrections.ring, corrections.sampler)
+    return corrections
+
+
 def _replay_from_ring(ring: Ring, config: Config) -> Replay:
-    exponent = config.replay.priority_exponent if config.replay.sampler == "prioritized" else None
-    buffer, sampler = buffer_from_ring(ring, seed_for(config.seed, SAMPLER_SEED), exponent)
-    return Replay(buffer, ring, sampler)
+    return replay_from_ring(ring, config, seed_for(config.seed, SAMPLER_SEED))
 
 
 def _free_live_path(config: Config) -> Path | None:

@@ -14,7 +14,9 @@ from offpolicy.shared.fence import Fence
 from offpolicy.storage.checkpoints import Checkpoints
 from offpolicy.storage.format import policy_content
 from offpolicy.storage.replay_copy import ReplayCopy
-from offpolicy.training.restore import Replay
+from offpolicy.storage.run_folder import REPLAY
+from offpolicy.training.demos.rings import DemoRings
+from offpolicy.training.rings import Replay
 
 
 class Stateful(Protocol):
@@ -30,6 +32,7 @@ class RunState:
     spaces: Spaces
     learner: Learner
     replay: Replay
+    demos: DemoRings
     fence: Fence
     checkpoints: Checkpoints
     parts: list[Stateful]
@@ -48,11 +51,14 @@ class RunState:
             content["policy"] = self.earned.content["policy"]
         ring, sampler = self.replay.ring, self.replay.sampler
         with ring.lock:  # one hold, so that the counters are those of the rows
+            self.demos.catch_up()
             run = {key: value for part in self.parts for key, value in part.state_dict().items()}
-            rows = ReplayCopy(ring, sampler, self.fence) if self.config.checkpoint.replay else None
+            rings = {}
+            if self.config.checkpoint.replay:
+                rings[REPLAY] = ReplayCopy(ring, sampler, self.fence)
         if (pending := self.pending) is not None:
             run["pending"] = pending._asdict() | {"weights": torch.from_numpy(pending.weights)}
-        self.checkpoints.save(content | {"run": run}, rows)
+        self.checkpoints.save(content | {"run": run}, rings | self.demos.copies())
 
     def load_state_dict(self, run: dict[str, Any]) -> None:
         """The learner and the rows are restored when they are made."""

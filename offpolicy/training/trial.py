@@ -28,7 +28,7 @@ from offpolicy.storage.kept_presets import kept_presets
 from offpolicy.storage.run_folder import nearest_folder
 from offpolicy.training.api import built_run
 from offpolicy.training.preflight import memory_needed
-from offpolicy.training.restore import layout_for
+from offpolicy.training.rings import layout_for
 from offpolicy.training.stop import StopRequest
 
 SPEED_SECONDS = 2.0

@@ -18,7 +18,7 @@ from offpolicy.monitoring.metrics import MetricsTracker
 from offpolicy.monitoring.timeline import time_on_device
 from offpolicy.shared.weights import WeightsBoard
 from offpolicy.tracing import Tracer
-from offpolicy.training.batch_source import BatchSource
+from offpolicy.training.batch_source import Batches
 from offpolicy.transfer.readback import Readback
 
 POLL_SECONDS = 0.05
@@ -36,7 +36,7 @@ class Updater:
     def __init__(
         self,
         learner: Learner,
-        source: BatchSource,
+        source: Batches,
         readback: Readback,
         board: WeightsBoard,
         metrics: MetricsTracker,
@@ -67,13 +67,13 @@ class Updater:
             self.inside_update = True
             self._source.observe_new_rows(self._learner.observe)
             self.inside_update = False
-        batches, serials = self._source.sample_block(wanted, progress)
+        batches, keys = self._source.sample_block(wanted, progress)
         self._accelerate(batches, while_waiting)
         self._set_progress(progress)
         before, self.inside_update = self.updates, True
         metrics = self._update_block(batches, self._should_stop)
         self.inside_update = False
-        self._send_back(range(before + 1, self.updates + 1), metrics, serials)
+        self._send_back(range(before + 1, self.updates + 1), metrics, keys)
 
     def publish(self, step: int) -> None:
         """`step` is the last env step for which these weights are up to date."""
@@ -115,7 +115,7 @@ class Updater:
                 while_waiting()
                 time.sleep(POLL_SECONDS)
 
-    def _send_back(self, numbers: range, metrics: Metrics, serials: np.ndarray) -> None:
+    def _send_back(self, numbers: range, metrics: Metrics, keys: np.ndarray) -> None:
         errors = metrics.pop("errors", None)
         if metrics:
             counts = {name: len(values) for name, values in metrics.items()}
@@ -127,7 +127,7 @@ class Updater:
                     "replay.sampler is prioritized, so the learner's update must return `errors`, "
                     "of the shape [batch]. Add them, or use replay.sampler=uniform"
                 )
-            receive = partial(self._source.set_priorities, serials[: errors.numel()])
+            receive = partial(self._source.set_priorities, keys[: errors.numel()])
             self._readback.request(errors.flatten(), receive)
 
     def _note_metrics(self, numbers: range, counts: dict[str, int], joined: np.ndarray) -> None:

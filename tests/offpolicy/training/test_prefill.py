@@ -88,7 +88,7 @@ def test_a_saved_buffers_bad_episode_is_named():
     ("change", "message"),
     [
         ({"rewards": [1, np.nan, 3]}, "rewards is not finite"),
-        ({"actions": np.float32([[0], [5], [0]])}, "the action of step 1"),
+        ({"actions": np.float32([[0], [5], [0]])}, "its actions are outside .* step 1 is"),
         ({"observations": np.zeros((3, 3), np.float32)}, "it has 3 observations, and needs 4"),
         ({"terminations": [True, False, True]}, "it ends at step 0"),
     ],

@@ -1,0 +1,1 @@
+"""Demonstrations and corrections: their rings, and their share of each batch."""

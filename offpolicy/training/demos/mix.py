@@ -1,0 +1,86 @@
+"""Fills each batch from the replay, the demonstrations and the corrections."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from collectors.chunk import CORRECTED
+from collectors.support.tree import map_leaves
+from learners.interface import DEMOS, Batch
+from offpolicy.config.schema import Config
+from offpolicy.tracing import Tracer
+from offpolicy.training.batch_source import BatchSource
+
+
+def row_counts(size: int, share: float, replay: int, demos: int, corrections: int) -> list[int]:
+    """A batch's rows from each ring, given how many rows each holds."""
+    shown = 0
+    if demos + corrections:
+        shown = min(max(round(share * size), share > 0), size - (share < 1)) if replay else size
+    corrected = math.ceil(shown * corrections / max(demos + corrections, 1))
+    return [size - shown, shown - corrected, corrected]
+
+
+class MixedSource:
+    """Each ring has its own priorities and backend. A row's key tells its serial and its ring."""
+
+    def __init__(
+        self,
+        config: Config,
+        replay: BatchSource,
+        demos: BatchSource | None,
+        corrections: BatchSource | None,
+        copy_corrections: Callable[[], None],
+    ) -> None:
+        self._share = config.demos.share
+        self._sources, self._copy_corrections = (replay, demos, corrections), copy_corrections
+        self._present = {ring: one for ring, one in enumerate(self._sources) if one is not None}
+        self.batch_size, self.prioritized = replay.batch_size, replay.prioritized
+
+    def sample_block(self, wanted: int, progress: float) -> tuple[Batch, np.ndarray]:
+        self._copy_corrections()
+        held = (len(source or ()) for source in self._sources)
+        sizes = row_counts(self.batch_size, self._share, *held)
+        count = min(wanted, *(source.max_batches for source in self._present.values()))
+        blocks, keys = [], []
+        for ring, source in self._present.items():
+            if sizes[ring]:
+                rows, serials = source.sample_rows(count, sizes[ring], progress)
+                # In one order, whichever rings there are, since a compiled step goes by position.
+                blocks.append({name: rows[name] for name in sorted(rows) if name != CORRECTED})
+                keys.append(serials.reshape(count, -1) * len(sizes) + ring)
+
+        def joined(*columns: torch.Tensor) -> torch.Tensor:
+            return torch.cat([column.unflatten(0, (count, -1)) for column in columns], dim=1)
+
+        batches = map_leaves(joined, *blocks)
+        batches[DEMOS] = torch.ones_like(batches["rewards"])
+        batches[DEMOS][:, : sizes[0]] = 0
+        return batches, np.concatenate(keys, axis=1).ravel()
+
+    def observe_new_rows(self, observe: Callable[[Batch], None]) -> None:
+        """Corrections are rows of the replay too, and count once."""
+        for source in self._sources[:2]:
+            if source is not None:
+                source.observe_new_rows(observe)
+
+    def set_priorities(self, keys: np.ndarray, errors: np.ndarray) -> None:
+        serials, rings = np.divmod(keys, len(self._sources))
+        for ring, source in self._present.items():
+            source.set_priorities(serials[rings == ring], errors[rings == ring])
+
+    def state_dict(self) -> dict[str, Any]:
+        replay, *others = (None if one is None else one.state_dict() for one in self._sources)
+        return (replay or {}) | {"demos_sources": others}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        states = [state, *state["demos_sources"]]
+        for ring, source in self._present.items():
+            source.load_state_dict(states[ring])
+
+    def trace(self, tracer: Tracer) -> None:
+        for source in self._present.values():
+            source.trace(tracer)
