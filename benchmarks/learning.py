@@ -109,39 +109,11 @@ def scores(section, pool):
     )
 
 
-def steps_after_prefill(actions, seed):
-    def measure():
-        with tempfile.TemporaryDirectory() as scratch:
-            offpolicy(
-                f"train pendulum seed={seed + 100} train.total_steps=10000 run_dir=source", scratch
-            )
-            offpolicy(f"collect source rows.npz --steps 5000 --actions {actions}", scratch)
-            settings = "replay.prefill=rows.npz train.stop_return=-200 eval.every=100 run_dir=run"
-            offpolicy(f"train pendulum seed={seed} {settings}", scratch)
-            summary = json.loads(Path(scratch, "run", "summary.json").read_text())
-        # One update a step, so this is the step of the evaluation, without the collector's lead.
-        return {"env_steps": summary["updates"], "reason": summary["reason"]}
-
-    return remembered(f"prefill with {actions} actions", seed, measure)
-
-
-def prefill(pool):
-    rows = []
-    for actions, name in (("exploring", "a trained policy"), ("random", "random actions")):
-        results = list(pool.map(steps_after_prefill, [actions] * len(SEEDS), SEEDS))
-        steps = [
-            one["env_steps"] if one["reason"] == "stop_return" else float("inf") for one in results
-        ]
-        rows.append([name, ", ".join(map(number, steps)), number(statistics.fmean(steps))])
-    return table(["5,000 rows from", "Env steps to -200, by seed", "Mean"], rows)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="+", choices=[*SECTIONS, "prefill"])
+    parser.add_argument("sections", nargs="+", choices=SECTIONS)
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     arguments = parser.parse_args()
     with ThreadPoolExecutor(arguments.jobs) as pool:
         for section in arguments.sections:
-            text = prefill(pool) if section == "prefill" else scores(section, pool)
-            publish("results.md", section, text)
+            publish("results.md", section, scores(section, pool))

@@ -16,20 +16,24 @@ SEEDS = (1, 2, 3)
 Result = dict[str, Any]
 
 
-def offpolicy(words, cwd, old_mujoco=False):
+def offpolicy(words: str, cwd: str, old_mujoco: bool = False) -> str:
+    return python(f"-m offpolicy {words}", cwd, old_mujoco)
+
+
+def python(words: str, cwd: str, old_mujoco: bool = False) -> str:
     paths = [ROOT, OLD_MUJOCO] if old_mujoco else [ROOT]
     if old_mujoco and not OLD_MUJOCO.exists():
         pip = [sys.executable, "-m", "pip", "install", "--quiet"]
         subprocess.run([*pip, "--target", OLD_MUJOCO, "mujoco==3.3.7"], check=True)
     done = subprocess.run(
-        [sys.executable, "-m", "offpolicy", *words.split()],
+        [sys.executable, *words.split()],
         cwd=cwd,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))},
         capture_output=True,
         text=True,
     )
     if done.returncode:
-        raise RuntimeError(f"offpolicy {words} failed:\n{done.stderr}")
+        raise RuntimeError(f"python {words} failed:\n{done.stderr}")
     return done.stdout
 
 

@@ -223,6 +223,18 @@ def images() -> str:
     return f"{table(sizes, by_size)}\n\n{table(sides, by_side)}"
 
 
+def demos() -> str:
+    mixing = []
+    for n_step in (1, 3):
+        jobs = {one: job("demos.batches", mixed=one, n_step=n_step) for one in (False, True)}
+        plain, mixed = (one["batch"] for one in alternate(jobs).values())
+        mixing.append([n_step, plain, mixed, f"{mixed / plain:.2f}x"])
+    read = {kind: job("demos.reading", kind=kind)() for kind in ("npz", "hdf5")}
+    reading = [[kind, number(one["seconds"]), number(one["mb"])] for kind, one in read.items()]
+    batches = table(["`algo.n_step`", "A plain batch, µs", "A mixed one", "Ratio"], mixing)
+    return f"{batches}\n\n{table(['A source of 2 GB', 'Seconds', 'MB beyond its ring'], reading)}"
+
+
 def collection():
     rows = []
     for count in (64, 640):
@@ -340,8 +352,8 @@ def commands():
 
 
 SECTIONS = [versions, halfcheetah, pendulum, fast, efficient, replay, samplers, scaling]
-SECTIONS += [images, collection, simulators, memory, vector_envs, rollout_ring, commands]
-SECTIONS += [collectors, report]
+SECTIONS += [images, demos, collection, simulators, memory, vector_envs, rollout_ring]
+SECTIONS += [commands, collectors, report]
 
 if __name__ == "__main__":
     known = {section.__name__: section for section in SECTIONS}

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -66,3 +67,10 @@ def test_the_ppo_example_learns():
 
 def test_the_custom_env_example_learns():
     assert last_number("custom_env.py", "compile=false") > -8  # standing still gets about -30
+
+
+def test_the_demonstrations_example_learns():
+    assert (
+        last_number("from_demonstrations.py", "compile=false") > 80
+    )  # without the flag, 0 at most
+    assert Path("car.onnx").exists()

@@ -1,0 +1,86 @@
+"""Mixed batches beside plain ones, and the memory that reading a large source takes."""
+
+from typing import Any
+
+import numpy as np
+
+from benchmarks.jobs.timing import microseconds
+
+OBS, ACTIONS, EPISODE_STEPS = 17, 6, 100
+
+
+def _needs(obs: Any) -> Any:
+    from gymnasium.spaces import Box
+
+    from collectors.envs.describe import SpaceOptions, describe
+    from offpolicy.datasets.interface import Needs
+
+    spaces = describe(obs, Box(-1, 1, (ACTIONS,)), SpaceOptions())
+    return Needs(spaces, SpaceOptions(), None, 1, False)
+
+
+def _arrays(rows: int, width: int) -> dict[str, np.ndarray]:
+    lasts = np.arange(rows) % EPISODE_STEPS == EPISODE_STEPS - 1
+    ones = np.broadcast_to(np.float32(1), (rows, width))
+    arrays = {"observations": ones, "next_observations": ones, "rewards": np.zeros(rows)}
+    return arrays | {"actions": np.zeros((rows, ACTIONS)), "terminals": lasts, "timeouts": lasts}
+
+
+def _ring_from(name: str, needs: Any) -> Any:
+    from offpolicy.config.schema import Config
+    from offpolicy.datasets.dataset import Dataset
+    from offpolicy.replay.history import new_ring
+    from offpolicy.training.rings import layout_for, replay_from_ring
+
+    dataset = Dataset(name, needs, "demos.path")
+    replay = replay_from_ring(new_ring(layout_for(needs.spaces), dataset.capacity), Config(), 0)
+    dataset.add_to(replay.buffer)
+    return replay
+
+
+def batches(mixed: bool, n_step: int) -> dict[str, float]:
+    """Each of a block's 32 batches of 256, from 100,000 rows and 2,500 demonstrated ones."""
+    import torch
+    from gymnasium.spaces import Box
+
+    from offpolicy.config.loading import load
+    from offpolicy.training.batch_source import BatchSource
+    from offpolicy.training.demos.mix import MixedSource
+    from offpolicy.transfer.streams import streams_for
+
+    torch.set_num_threads(1)
+    config, streams, sources = load([f"algo.n_step={n_step}"]), streams_for(torch.device("cpu")), []
+    for rows in (100_000, 2500):
+        np.savez("rows.npz", **_arrays(rows, OBS))
+        held = _ring_from("rows.npz", _needs(Box(-1, 1, (OBS,))))
+        sources.append(BatchSource(config, held.ring, held.sampler, streams, None))
+    source = MixedSource(config, *sources, None, lambda: None) if mixed else sources[0]
+    return {"batch": microseconds(lambda: source.sample_block(32, 0)[0]["obs"], 2) / 32}
+
+
+def reading(kind: str) -> dict[str, float]:
+    """A source of 2 GB, which another process writes so that only reading is counted."""
+    import multiprocessing
+    import resource
+    import time
+
+    import h5py  # noqa: F401  (its libraries are no part of reading)
+    import psutil
+    from gymnasium.spaces import Box
+
+    import offpolicy.training.rings  # noqa: F401
+
+    rows, width = 250_000, 1000
+    writer = multiprocessing.Process(target=_write, args=(kind, rows, width))
+    writer.start()
+    writer.join()
+    before, start = psutil.Process().memory_info().rss, time.perf_counter()
+    ring = _ring_from("source", _needs(Box(-1, 1, (width,)))).ring
+    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {"seconds": time.perf_counter() - start, "mb": (peak - before - ring.nbytes) / 1e6}
+
+
+def _write(kind: str, rows: int, width: int) -> None:
+    from tests.recordings import write_hdf5, write_npz
+
+    (write_npz if kind == "npz" else write_hdf5)("source", _arrays(rows, width))
