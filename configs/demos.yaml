@@ -4,7 +4,7 @@ algo:
   hidden: [128, 128]
   batch_size: 256
   lr: 1e-3
-  gamma: 0.97
+  gamma: 0.98
   tau: 0.02
   policy_delay: 2
   n_step: 3
@@ -13,6 +13,7 @@ algo:
   pessimism: 0.5
   entropy_backup: false
   initial_alpha: 0.01
+  bc_weight: 1.0
 demos:
   share: 0.5
 train:
