@@ -24,8 +24,8 @@ TASKS = {
 WAYS = {
     "`demos.path`": "demos demos.path=demos.npz",
     "`demos.path`, with TD3": "demos td3 demos.path=demos.npz",
-    "`replay.prefill`": "demos replay.prefill=demos.npz algo.bc_weight=0",
-    "None": "demos algo.bc_weight=0",
+    "`replay.prefill`": "demos replay.prefill=demos.npz",
+    "None": "demos",
 }
 TEACHER = "fast halfcheetah train.stop_return=4000 eval.every=2000"
 OFFLINE = "td3 halfcheetah algo.hidden=256,256 algo.lr=3e-4 algo.batch_size=256 algo.bc_weight=0.4"

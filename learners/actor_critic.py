@@ -184,7 +184,7 @@ class ActorCritic(nn.Module):
         self, loss: Tensor, values: Tensor, outputs: Tensor, batch: Batch
     ) -> tuple[Tensor, Metrics]:
         """`values` are the Q-values in the actor's `loss`, and `outputs` are its network's."""
-        if not self.settings.bc_weight:
+        if not (self.settings.bc_weight and DEMOS in batch):
             return loss, {}
         if self.spaces.discrete:
             errors = -outputs.log_softmax(-1).gather(-1, batch["actions"][:, None]).squeeze(-1)

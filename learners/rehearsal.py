@@ -11,7 +11,7 @@ import torch
 
 from learners.acceleration.python_state import differing, users_values
 from learners.actor_critic import ActorCritic
-from learners.interface import Batch, Metrics, UnusablePartError
+from learners.interface import DEMOS, Batch, Metrics, UnusablePartError
 from learners.optim import Adam
 
 
@@ -22,7 +22,7 @@ def rehearse(make: Callable[[int], ActorCritic], batch: Batch, may_draw: bool) -
     before = _generators()
     for _ in range(learner.settings.policy_delay):
         _require_scalars(metrics := learner.update(batch), len(batch["rewards"]))
-    if learner.settings.bc_weight and "bc_loss" not in metrics:
+    if learner.settings.bc_weight and DEMOS in batch and "bc_loss" not in metrics:
         raise UnusablePartError(
             "its actor's loss leaves out algo.bc_weight. Build on the loss and the metrics of "
             "super().compute_actor_loss, or set algo.bc_weight=0"

@@ -10,16 +10,13 @@ def has_demos(config: Config) -> bool:
 
 
 def demos_problems(config: Config) -> Iterator[tuple[str, str]]:
-    algo, demos, train = config.algo, config.demos, config.train
+    demos, train = config.demos, config.train
     if not run_length(config):
         cause = "train.total_steps is 0, but must be at least 1"
         yield "train.total_steps", f"{cause}, unless train.offline_updates is set"
     if train.offline_updates and not demos.path:
         cause = "train.offline_updates has nothing to learn from"
         yield "train.offline_updates", f"{cause}; set demos.path, or use 0"
-    if algo.bc_weight and not has_demos(config):
-        cause = "algo.bc_weight has nothing to imitate"
-        yield "algo.bc_weight", f"{cause}; set demos.path or env.intervention_key, or use 0"
     if demos.path and not (demos.share or train.offline_updates):
         cause = "demos.share is 0, so demos.path would never be drawn from"
         yield "demos.share", f"{cause}; raise it, or set train.offline_updates"

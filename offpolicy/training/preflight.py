@@ -91,6 +91,8 @@ def env_warnings(config: Config, info: EnvInfo, options: SpaceOptions) -> Iterat
             f"env.num_envs asks for {config.env.num_envs} envs, but the env built {info.num_envs}. "
             "Have its constructor take num_envs, or set the count in env.kwargs"
         )
+    if config.algo.bc_weight and not has_demos(config):
+        yield "algo.bc_weight has nothing to imitate; set demos.path or env.intervention_key"
     if message := _frame_stack_hint(config, info):
         yield message
     for wrapper, key in STATEFUL_WRAPPERS.items():

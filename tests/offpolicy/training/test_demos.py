@@ -180,7 +180,6 @@ class OwnActorLoss(SAC):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        (["algo.bc_weight=1"], "nothing to imitate"),
         (["train.offline_updates=5"], "nothing to learn from"),
         (["train.total_steps=0"], "at least 1"),
         ([*DEMOS, "demos.share=0"], "never be drawn"),
@@ -195,6 +194,16 @@ def test_bad_input_is_named_before_training(settings, message):
     with pytest.raises(ConfigError, match=message):
         small_run(*settings)
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("algo", ["sac", "td3"])
+def test_the_preset_runs_with_demonstrations_and_warns_without(algo, capsys):
+    small_run("demos", algo, *DEMOS)
+    assert "train/bc_loss" in records()[-1]
+    assert "nothing to imitate" not in capsys.readouterr().err
+    small_run("demos", algo, "run_dir=without")
+    assert "train/bc_loss" not in records("without")[-1]
+    assert "nothing to imitate" in capsys.readouterr().err
 
 
 def test_a_correction_outside_the_bounds_is_not_stored():
