@@ -85,7 +85,9 @@ class EpisodeIndex:
 
         known = int(ids.searchsorted(self._ids[count - 1], "right")) if count else 0
         continued = self._ids[:count].searchsorted(ids[:known], "right") - 1
-        if (self._ids[continued] != ids[:known]).any() or self._runs[continued, ENDED].any():
+        # An episode may go on although the index was built when none of its rows were held.
+        unknown = (continued < 0) | (self._ids[continued] != ids[:known])
+        if unknown.any() or self._runs[continued, ENDED].any():
             return False
         numbers = np.append(continued, np.arange(count, count + len(ids) - known))
         runs = np.zeros((len(ids), 4), np.int64)

@@ -253,3 +253,14 @@ def test_an_ending_at_the_old_goal_is_undone():
 
     batch = buffer.sample(1, hindsight=1, compute_reward=two_short, compute_terminated=two_short)
     assert (batch["dones"], batch["truncated"], batch["rewards"]) == (1, 1, 0)
+
+
+def test_the_oldest_episode_may_go_on_after_all_its_rows_were_overwritten(monkeypatch):
+    monkeypatch.setattr(np, "empty", np.zeros)  # as fresh pages are, which looks like episode 0
+    buffer = ReplayBuffer(3, 3, 2)
+    buffer.add(**numbered([0]), env_ids=[0])
+    buffer.add(**numbered([1, 2, 3]), env_ids=[1, 1, 1])
+    assert buffer.episode_ids() == [1]
+    buffer.add(**numbered([4]), env_ids=[0])
+    assert buffer.episode_ids() == [0, 1]
+    assert buffer.episode(0)["rewards"].tolist() == [4]
