@@ -89,7 +89,7 @@ def test_bad_input_ends_with_status_2_and_a_remedy(words, expected, capsys):
 def test_doctor_checks_each_backend_and_can_fail(capsys, monkeypatch):
     assert main(["doctor"]) == 0
     assert "transfer resident, cpu    ok" in capsys.readouterr().out
-    monkeypatch.setattr("offpolicy.transfer.resident.ResidentTransfer._catch_up", lambda self: None)
+    monkeypatch.setattr("offpolicy.transfer.resident.Mirror.catch_up", lambda self: None)
     assert main(["doctor"]) == 1
 
 

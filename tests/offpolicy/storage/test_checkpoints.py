@@ -4,6 +4,7 @@ import pickle
 import signal
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -30,7 +31,7 @@ files.PIECE_BYTES, write, saves = 400, files.Snapshot.write, []
 def dying(snapshot, file, pieces):
     saves.append(file)
     if len(saves) == 2:
-        next(pieces)
+        next(rows := pieces(*snapshot.members[files.ROWS]))
         time.sleep(1)
         os.kill(os.getpid(), 9)
     write(snapshot, file, pieces)
@@ -46,14 +47,14 @@ def disk(monkeypatch):
     moving, write = threading.Event(), files.Snapshot.write
     moving.set()
 
-    def slowly(pieces):
-        for piece in pieces:
+    def slowly(pieces, *member):
+        for piece in pieces(*member):
             yield piece
             assert moving.wait(60)
             time.sleep(0.02)
 
     monkeypatch.setattr(files, "PIECE_BYTES", 400)
-    monkeypatch.setattr(files.Snapshot, "write", lambda *a: write(*a[:2], slowly(a[2])))
+    monkeypatch.setattr(files.Snapshot, "write", lambda *a: write(*a[:2], partial(slowly, a[2])))
     yield moving
     moving.set()
 
