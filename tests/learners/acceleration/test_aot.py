@@ -29,7 +29,11 @@ def accelerated(learner, **changes):
     ids=["sac", "td3", "discrete pixels"],
 )
 def test_compiled_and_eager_updates_agree(algo, observation):
-    parts = {"sac": {"network": "residual"}, "td3": EVERY_PART | {"atoms": 11}}.get(algo, {})
+    parts = {
+        "sac": {"network": "residual"},
+        "td3": EVERY_PART | {"atoms": 11},
+        "discrete": {"history": 2, "encoder": "gru", "shared_encoder": True},
+    }[algo]
     builder = make_learner(algo, observation, **parts)
     threaded = algo == "sac"
     runner = accelerated(builder, threaded=threaded)

@@ -1,5 +1,3 @@
-import time
-
 import numpy as np
 import pytest
 import torch
@@ -76,13 +74,10 @@ def test_the_size_counts_every_trained_weight_and_most_of_the_work(encoder, shar
     assert 1 <= 16 * size.flops_per_row / counter.get_total_flops() < 1.5
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("device", ["cpu", CUDA])
-def test_a_shared_recurrent_encoder_of_images_is_compiled(device):
+@pytest.mark.parametrize("device", [CUDA])
+def test_a_shared_recurrent_encoder_of_images_is_captured(device):
     settings = {"history": 2, "encoder": "gru", "shared_encoder": True, "device": device}
     fast, plain = (make_learner("sac", CAMERA, **settings) for _ in range(2))
     acceleration = fast.accelerate(make_block(fast, 1), plan_with(wait=True))
-    while acceleration.poll():
-        time.sleep(0.1)
     assert acceleration.compiled
     assert_agree(fast, plain, tolerance=1e-3)

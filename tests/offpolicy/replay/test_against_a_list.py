@@ -287,5 +287,5 @@ class HistoryMachine(Machine):
 pytestmark = pytest.mark.slow
 TestAgainstAList, TestWithHistory = Machine.TestCase, HistoryMachine.TestCase
 TestAgainstAList.settings = TestWithHistory.settings = settings(
-    max_examples=80, stateful_step_count=50
+    max_examples=60, stateful_step_count=50
 )

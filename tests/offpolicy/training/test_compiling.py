@@ -4,11 +4,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 from learners.acceleration import cache
 from learners.acceleration.aot import CompiledStep
 from learners.sac import SAC
-from tests.helpers import records, small_run
+from tests.helpers import checkpoint, records, small_run
+from tests.recordings import d4rl_arrays, write_npz
 
 
 @pytest.fixture(autouse=True)
@@ -17,22 +19,29 @@ def every_run_repays_compiling(monkeypatch, tmp_path):
     monkeypatch.setenv("OFFPOLICY_CACHE", str(tmp_path / "cache"))
 
 
-def is_compiled(run_dir):
-    assert small_run("compile=auto", f"run_dir={run_dir}").updates == 50
+def is_compiled(run_dir, *settings):
+    assert small_run("compile=auto", f"run_dir={run_dir}", *settings).updates == 50
     return records(run_dir)[-1]["time/compiled"]
 
 
 @pytest.mark.slow
 def test_a_run_uses_the_compiled_step_and_builds_a_damaged_one_again(monkeypatch, capsys):
+    # One step must serve the offline batches, and the mixed ones after them.
+    write_npz("demos.npz", d4rl_arrays(start=1))
+    settings = ["env.id=tests.envs:Counter-v0", "demos.path=demos.npz", "algo.bc_weight=0.4"]
+    settings += ["algo.n_step=2", "train.offline_updates=20", "train.total_steps=130"]
+    assert not is_compiled("eager", *settings, "compile=false")
     monkeypatch.setattr(SAC, "step", None)  # the compiler's own process still has it
-    assert is_compiled("cold")
+    assert is_compiled("cold", *settings)
+    compiled, eager = checkpoint("cold")["policy"], checkpoint("eager")["policy"]
+    torch.testing.assert_close(compiled, eager, atol=1e-3, rtol=1e-3)
     assert "compiling" in capsys.readouterr().err
-    assert is_compiled("warm")
+    assert is_compiled("warm", *settings)
     assert "compiling" not in capsys.readouterr().err
 
     (outputs,) = Path("cache").rglob("outputs")
     outputs.write_text("")
-    assert is_compiled("damaged")
+    assert is_compiled("damaged", *settings)
     assert "warning" not in capsys.readouterr().err
     assert outputs.read_text()
 

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from collectors.support.tree import map_leaves
-from offpolicy import SAC, ConfigError, ReplayBuffer, TrainingError, load_policy
+from offpolicy import SAC, ConfigError, ReplayBuffer, TrainingError, load_policy, train
 from offpolicy.commands.main import main
 from offpolicy.storage.run_folder import checkpoint_folders
 from offpolicy.training.demos.mix import MixedSource, row_counts
 from tests.envs import Reach, Supervised
-from tests.helpers import CUDA, checkpoint, records, resume, small_run, stored_replay
+from tests.helpers import CUDA, SMALL, checkpoint, records, resume, small_run, stored_replay
 from tests.recordings import d4rl_arrays, write_hdf5, write_npz
 
 COUNTER = {"env": {"id": "tests.envs:Counter-v0", "kwargs": {"low": -0.05, "high": 0.05}}}
@@ -198,10 +198,10 @@ def test_bad_input_is_named_before_training(settings, message):
 
 @pytest.mark.parametrize("algo", ["sac", "td3"])
 def test_the_preset_runs_with_demonstrations_and_warns_without(algo, capsys):
-    small_run("demos", algo, *DEMOS)
+    train("demos", SMALL, algo, *DEMOS)
     assert "train/bc_loss" in records()[-1]
     assert "nothing to imitate" not in capsys.readouterr().err
-    small_run("demos", algo, "run_dir=without")
+    train("demos", SMALL, algo, "run_dir=without")
     assert "train/bc_loss" not in records("without")[-1]
     assert "nothing to imitate" in capsys.readouterr().err
 
@@ -232,8 +232,9 @@ def batched(mode):
 def test_corrections_are_stored_and_drawn_as_demonstrations(settings, make_env, drawn):
     small_run(*SUPERVISED, *settings, "algo.n_step=3", "algo.gamma=0.5", make_env=make_env)
     rows, batches = stored_replay()[:], drawn()
-    assert rows["corrected"].equal(rows["rewards"] == 1)
-    assert (4 * rows["actions"] == rows["obs"])[:, 0].equal(rows["corrected"])
+    gaps = (4 * rows["actions"] - rows["obs"])[:, 0].abs()
+    assert gaps[rows["rewards"] == 1].max() < 1e-3  # the policy may happen to agree with the person
+    assert rows["corrected"].equal(gaps == 0)
     assert len(stored_corrections()) == rows["corrected"].sum()
     shown = batches["demos"] == 1
     assert shown.sum(1).unique().tolist() == [8]
@@ -261,13 +262,3 @@ def test_corrections_are_bounded_and_outlast_the_replay_and_a_resume(history):
         assert rows["next_obs"]["history_actions"][:, -1].equal(rows["actions"])
     else:
         assert len(rows["rewards"]) == 100
-
-
-@pytest.mark.slow
-def test_one_compiled_step_serves_the_offline_and_the_mixed_batches():
-    settings = *DEMOS, "train.offline_updates=50", "algo.bc_weight=0.4", "algo.n_step=2"
-    small_run(*settings, "run_dir=eager")
-    small_run(*settings, "compile=true")
-    assert records()[-1]["time/compiled"] == 1
-    compiled, eager = checkpoint()["policy"], checkpoint("eager")["policy"]
-    torch.testing.assert_close(compiled, eager, atol=1e-3, rtol=1e-3)
