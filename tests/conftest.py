@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from importlib.util import find_spec
@@ -30,6 +31,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def own_compile_cache(tmp_path_factory):
     os.environ["OFFPOLICY_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["PYTHONPATH"] = str(ROOT)
+
+
+@pytest.fixture(autouse=True)
+def few_objects_to_collect():
+    """Each run ends with a collection, which would otherwise walk all that has been imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
