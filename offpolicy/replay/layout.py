@@ -93,15 +93,16 @@ class Record:
 
     def nest(self, columns: Mapping[str, Any], groups: tuple[str, ...]) -> dict[str, Any]:
         """Arrange arrays, given by field name, as the groups were declared."""
+        return {name: _nested(self.groups[name], name, columns) for name in groups}
 
-        def build(tree: Structure, name: str) -> Any:
-            if isinstance(tree, ArraySpec):
-                return columns[name]
-            if isinstance(tree, dict):
-                return {key: build(part, f"{name}.{key}") for key, part in tree.items()}
-            return tuple(build(part, f"{name}.{index}") for index, part in enumerate(tree))
 
-        return {name: build(self.groups[name], name) for name in groups}
+def _nested(tree: Structure, name: str, columns: Mapping[str, Any]) -> Any:
+    """As a closure it would be a cycle, which keeps the arrays until the next collection."""
+    if isinstance(tree, ArraySpec):
+        return columns[name]
+    if isinstance(tree, dict):
+        return {key: _nested(part, f"{name}.{key}", columns) for key, part in tree.items()}
+    return tuple(_nested(part, f"{name}.{index}", columns) for index, part in enumerate(tree))
 
 
 class Layout(Record):

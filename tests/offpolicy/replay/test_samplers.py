@@ -1,5 +1,6 @@
 import json
 import pickle
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -264,3 +265,9 @@ def test_the_oldest_episode_may_go_on_after_all_its_rows_were_overwritten(monkey
     buffer.add(**numbered([4]), env_ids=[0])
     assert buffer.episode_ids() == [0, 1]
     assert buffer.episode(0)["rewards"].tolist() == [4]
+
+
+def test_a_nested_batch_is_freed_as_soon_as_it_is_dropped():
+    buffer, obs = ReplayBuffer(3, {"a": 1}, 1), {"a": np.zeros((1, 1))}
+    buffer.add(obs, [[0]], [0], obs, [0], [0])
+    assert weakref.ref(buffer.sample(2)["obs"]["a"])() is None
