@@ -32,7 +32,7 @@ class Batches(Protocol):
     prioritized: bool
 
     def sample_block(self, wanted: int, progress: float) -> tuple[Batch, np.ndarray]:
-        """Up to so many independent batches, stacked, and a key for each of their rows.
+        """Up to so many independent batches, stacked, and with priorities a key for each row.
 
         `progress` runs from 0 to 1 over the run.
         """

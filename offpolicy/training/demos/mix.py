@@ -51,15 +51,16 @@ class MixedSource:
                 rows, serials = source.sample_rows(count, sizes[ring], progress)
                 # In one order, whichever rings there are, since a compiled step goes by position.
                 blocks.append({name: rows[name] for name in sorted(rows) if name != CORRECTED})
-                keys.append(serials.reshape(count, -1) * len(sizes) + ring)
+                if self.prioritized:
+                    keys.append(serials.reshape(count, -1) * len(sizes) + ring)
 
         def joined(*columns: torch.Tensor) -> torch.Tensor:
-            return torch.cat([column.unflatten(0, (count, -1)) for column in columns], dim=1)
+            return torch.cat([x.view(count, -1, *x.shape[1:]) for x in columns], dim=1)
 
         batches = map_leaves(joined, *blocks)
         batches[DEMOS] = torch.ones_like(batches["rewards"])
         batches[DEMOS][:, : sizes[0]] = 0
-        return batches, np.concatenate(keys, axis=1).ravel()
+        return batches, np.concatenate(keys, axis=1).ravel() if keys else np.zeros(0, np.int64)
 
     def observe_new_rows(self, observe: Callable[[Batch], None]) -> None:
         """Corrections are rows of the replay too, and count once."""

@@ -270,4 +270,5 @@ def test_the_oldest_episode_may_go_on_after_all_its_rows_were_overwritten(monkey
 def test_a_nested_batch_is_freed_as_soon_as_it_is_dropped():
     buffer, obs = ReplayBuffer(3, {"a": 1}, 1), {"a": np.zeros((1, 1))}
     buffer.add(obs, [[0]], [0], obs, [0], [0])
-    assert weakref.ref(buffer.sample(2)["obs"]["a"])() is None
+    part = weakref.ref(buffer.sample(2)["obs"]["a"])
+    assert part() is None
