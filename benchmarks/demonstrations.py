@@ -5,16 +5,14 @@
 Results are kept as `benchmarks.learning` keeps them.
 """
 
-import argparse
 import json
-import os
 import tempfile
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from functools import partial
 from statistics import fmean
 
-from benchmarks.harness import number, publish, table
-from benchmarks.runs import SEEDS, Result, offpolicy, python, remembered
+from benchmarks.harness import number, table
+from benchmarks.runs import SEEDS, Result, offpolicy, publish_chosen, python, remembered
 
 DEMONSTRATIONS, EPISODES = 25, 100
 TASKS = {
@@ -85,11 +83,4 @@ def offline(pool: Executor) -> str:
 
 
 if __name__ == "__main__":
-    sections = {"sparse": sparse, "offline": offline}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="+", choices=sections)
-    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
-    arguments = parser.parse_args()
-    with ThreadPoolExecutor(arguments.jobs) as executor:
-        for section in arguments.sections:
-            publish("results.md", section, sections[section](executor))
+    publish_chosen({"sparse": sparse, "offline": offline}, __doc__)

@@ -6,17 +6,14 @@ Each result is appended to benchmarks/results/learning.jsonl as it comes, and is
 Delete its line to repeat it. A score is the final policy's, on episodes that training never saw.
 """
 
-import argparse
 import json
-import os
 import statistics
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import number, publish, table
-from benchmarks.runs import SEEDS, offpolicy, remembered
+from benchmarks.harness import number, table
+from benchmarks.runs import SEEDS, offpolicy, publish_chosen, remembered
 
 PIXELS = "env.id=tests.envs:Spot-v0 algo.hidden=64,64 algo.batch_size=64 algo.lr=1e-3"
 PIXELS += " algo.gamma=0.5 algo.image_shift=1 algo.initial_alpha=0.1 replay.capacity=4000"
@@ -110,10 +107,4 @@ def scores(section, pool):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="+", choices=SECTIONS)
-    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
-    arguments = parser.parse_args()
-    with ThreadPoolExecutor(arguments.jobs) as pool:
-        for section in arguments.sections:
-            publish("results.md", section, scores(section, pool))
+    publish_chosen({name: partial(scores, name) for name in SECTIONS}, __doc__)

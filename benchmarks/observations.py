@@ -6,12 +6,10 @@ Results are kept as `benchmarks.learning` keeps them. The runs from pixels are t
 at a time and need a quiet machine.
 """
 
-import argparse
 import json
-import os
 import tempfile
 import time
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from functools import partial
 from statistics import fmean
 
@@ -19,8 +17,8 @@ import gymnasium as gym
 import numpy as np
 import onnxruntime
 
-from benchmarks.harness import hardware, number, publish, table
-from benchmarks.runs import SEEDS, Result, offpolicy, remembered
+from benchmarks.harness import hardware, number, table
+from benchmarks.runs import SEEDS, Result, offpolicy, publish_chosen, remembered
 from offpolicy import load_policy
 from offpolicy.config.loading import load
 from tests.envs import WithoutVelocities
@@ -115,11 +113,4 @@ def history(pool: Executor) -> str:
 
 
 if __name__ == "__main__":
-    sections = {"pixels": pixels, "history": history}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="+", choices=sections)
-    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
-    arguments = parser.parse_args()
-    with ThreadPoolExecutor(arguments.jobs) as executor:
-        for section in arguments.sections:
-            publish("results.md", section, sections[section](executor))
+    publish_chosen({"pixels": pixels, "history": history}, __doc__)

@@ -1,13 +1,16 @@
 """Runs `offpolicy` commands, and keeps each result so that it is measured only once."""
 
+import argparse
 import fcntl
 import json
 import os
 import subprocess
 import sys
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
-from benchmarks.harness import ROOT
+from benchmarks.harness import ROOT, publish
 
 RESULTS = ROOT / "benchmarks" / "results" / "learning.jsonl"
 OLD_MUJOCO = ROOT / "benchmarks" / ".fetch"
@@ -56,3 +59,14 @@ def remembered(command, seed, measure):
         print(json.dumps(result), file=file)
     print(result, file=sys.stderr, flush=True)
     return result
+
+
+def publish_chosen(sections: Mapping[str, Callable[[Executor], str]], description: str) -> None:
+    """Write those tables of docs/results.md that the command line names."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("sections", nargs="+", choices=sections)
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    arguments = parser.parse_args()
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        for name in arguments.sections:
+            publish("results.md", name, sections[name](pool))

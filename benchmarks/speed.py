@@ -212,15 +212,19 @@ def images() -> str:
         ours, theirs = (one["sample"] for one in alternate(jobs).values())
         cost = f"{held['per_step']:,.0f}, {held['per_step'] / frame:.3f}x one frame"
         by_size.append([f"{capacity:,}", f"{held['steps']:,}", cost, ours, theirs])
+    sizes = ["Capacity", "Steps held", "Bytes for each step", "`sample`, µs", "Stable-Baselines3's"]
+    return table(sizes, by_size)
+
+
+def encoders() -> str:
     by_side = []
     for side, batch, steps in ((32, 128, 900), (84, 128, 500)):
         work = {"side": side, "batch": batch, "steps": steps}
         jobs = {one: job("images.training", stacked=one, **work) for one in (False, True)}
         shared, separate = (one["speed"] for one in alternate(jobs).values())
         by_side.append([f"{side}x{side}, {batch}", shared, separate, f"{shared / separate:.2f}x"])
-    sizes = ["Capacity", "Steps held", "Bytes for each step", "`sample`, µs", "Stable-Baselines3's"]
     sides = ["Frames, batch", "History and one encoder, updates/s", "A wrapper and two", "Ratio"]
-    return f"{table(sizes, by_size)}\n\n{table(sides, by_side)}"
+    return table(sides, by_side)
 
 
 def demos() -> str:
@@ -352,7 +356,7 @@ def commands():
 
 
 SECTIONS = [versions, halfcheetah, pendulum, fast, efficient, replay, samplers, scaling]
-SECTIONS += [images, demos, collection, simulators, memory, vector_envs, rollout_ring]
+SECTIONS += [images, encoders, demos, collection, simulators, memory, vector_envs, rollout_ring]
 SECTIONS += [commands, collectors, report]
 
 if __name__ == "__main__":
