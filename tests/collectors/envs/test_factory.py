@@ -11,6 +11,7 @@ from tests.envs import BatchedCounter, Counter, OnAPort, Scripted
 from tests.helpers import Command, small_run, small_words, stored_replay
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "count"),
     [

@@ -30,6 +30,7 @@ def test_one_env_is_built_and_evaluation_uses_it_between_episodes(count):
     assert (len(stored_replay()), result.updates) == (150, 50)
 
 
+@pytest.mark.slow
 @EITHER
 @pytest.mark.parametrize("single", [True, False])
 def test_an_episode_runs_to_its_end_while_the_learner_stalls_with_the_lock(

@@ -87,6 +87,7 @@ def test_without_the_fence_the_checkpoint_would_be_lost_and_never_wrong(disk, mo
     assert assert_rows_match_counters() == 1
 
 
+@pytest.mark.slow
 @EITHER
 def test_learner_and_collectors_go_on_while_the_disk_is_stuck(count, disk, monkeypatch):
     def on_metrics(record):

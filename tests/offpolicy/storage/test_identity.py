@@ -111,6 +111,7 @@ def test_an_edited_config_is_held_against_the_checkpoint(key, old, new, version,
     assert summary()["status"] == "finished"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "name", "message"),
     [

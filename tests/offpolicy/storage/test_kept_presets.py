@@ -26,6 +26,7 @@ def change_the_preset():
     Path("ours/fast.yaml").write_text("algo: {hidden: [4], lr: 0.1, gamma: 0.5, layer_norm: true}")
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_what_its_presets_gave_it_and_takes_what_the_user_changes(capsys):
     words = ["fast", *WORDS, "run_dir=run", "resume=true"]
     train(*words)

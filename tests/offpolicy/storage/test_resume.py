@@ -148,6 +148,7 @@ def test_a_crash_leaves_one_curve_with_rising_steps():
     assert (seconds := [record["seconds"] for record in records()]) == sorted(seconds)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["state.pt", "replay.npz"])
 def test_a_damaged_checkpoint_is_passed_over_and_kept(name, capsys):
     small_run("checkpoint.every=40", "checkpoint.keep=3")

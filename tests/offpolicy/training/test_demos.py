@@ -114,6 +114,7 @@ def test_hindsight_relabels_demonstrations_too(drawn):
     assert np.array_equal(batches["rewards"], paid)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_after_its_source_has_gone_and_stores_it_once(drawn):
     small_run(*DEMOS, "checkpoint.every=50", "algo.normalize_obs=true", "checkpoint.replay=false")
     stored = Path("run/checkpoints/demonstrations.npz")
@@ -148,6 +149,7 @@ def test_offline_updates_come_first_and_count_as_steps_of_the_records(count, dra
     assert checkpoint_folders(Path("run"))[-1].name == "0001-step-0"
 
 
+@pytest.mark.slow
 def test_an_offline_run_repeats_after_a_resume_and_can_go_on_online():
     offline = *DEMOS, "td3", "algo.bc_weight=0.4", "train.total_steps=0", "algo.normalize_obs=true"
     small_run(*offline, "train.offline_updates=200", "run_dir=whole")
@@ -161,6 +163,7 @@ def test_an_offline_run_repeats_after_a_resume_and_can_go_on_online():
         resume("train.offline_updates=300")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["sac", "td3"])
 def test_cloning_gives_the_demonstrated_action(algo):
     write_npz("demos.npz", d4rl_arrays(start=1) | {"actions": np.full(12, -0.03)})
@@ -244,6 +247,7 @@ def test_corrections_are_stored_and_drawn_as_demonstrations(settings, make_env, 
     assert records()[0]["rollout/intervention_share"] == pytest.approx(1 / 3, abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("history", [[], ["env.history=4", "env.history_actions=true"]])
 def test_corrections_are_bounded_and_outlast_the_replay_and_a_resume(history):
     limits = "replay.capacity=130", "demos.max_corrections=100", "checkpoint.replay=false"

@@ -23,6 +23,7 @@ def cosine(step, total):
     return 2e-4 + 8e-4 * (1 + math.cos(math.pi * step / total)) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("total", [200, 300])
 def test_a_schedule_goes_on_after_a_resume_as_in_a_run_of_the_new_length(total, step_sizes):
     small_run(

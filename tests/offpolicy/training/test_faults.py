@@ -84,6 +84,7 @@ def test_running_out_of_memory_inside_an_update_leaves_the_last_good_checkpoint(
     assert state["critic_optimizer.steps"] == state["actor_optimizer.steps"] == 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "status"),
     [("train.stop_return=3", "finished"), ("train.max_seconds=2", "interrupted")],
@@ -128,6 +129,7 @@ def test_checkpoints_beyond_the_disk_are_refused(monkeypatch):
         small_run("replay.capacity=1e6", "train.total_steps=1e6")
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_the_earlier_checkpoint_and_says_so(capsys):
     small_run("replay.capacity=250")  # the limit binds shared memory too
     earlier = checkpoint_folders(Path("run"))

@@ -91,6 +91,7 @@ def test_hindsight_and_privileged_keys_train_with_history():
     assert stored_replay()[0]["critic"]["achieved_goal"].shape == (2, 2)
 
 
+@pytest.mark.slow
 def test_prefill_builds_windows_from_any_saved_buffer(capsys):
     small_run(*COUNTER, "run_dir=source", "replay.capacity=106", "train.total_steps=149")
     assert main(["collect", "source", "plain.npz", "--steps", "22"]) == 0

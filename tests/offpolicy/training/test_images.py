@@ -66,6 +66,7 @@ def test_mujoco_renders_with_no_display_and_no_setting(monkeypatch):
     assert Image.open("hop.gif").n_frames > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["sac", "td3"])
 def test_several_cameras_and_depth_train_beside_a_state_and_resume(algo):
     make_env = partial(Sampled, CAMERAS)

@@ -78,6 +78,7 @@ def test_four_collectors_share_one_warm_up_and_have_their_own_seeds(monkeypatch)
     assert len(starts.unique(dim=0)) == len(starts) >= 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["sac", "td3"])
 def test_inline_runs_repeat_bit_for_bit(algo):
     def run(folder, seed):
@@ -137,6 +138,7 @@ def test_the_replay_stays_raw_and_each_frame_counts_once():
     assert state["inputs.normalizer.mean"] == 24.5
 
 
+@pytest.mark.slow
 def test_each_checkpoint_reproduces_the_actions_of_its_moment():
     settings = (
         COUNTER,

@@ -111,6 +111,7 @@ def test_one_that_can_only_reset_all_is_refused(kind):
     assert run(kind=kind, mode="disabled").status == "finished"
 
 
+@pytest.mark.slow
 def test_a_loose_count_arrives_and_an_ignored_one_is_named(capsys):
     small_run(*NATIVE, "env.num_envs=6", make_env=lambda **kwargs: Simulator(**kwargs))
     assert len(true_rows()["obs"][:, 1].unique()) == 6
