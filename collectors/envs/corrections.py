@@ -9,7 +9,7 @@ import numpy as np
 from collectors.envs.checks import FormError, as_array, info_entry
 from collectors.envs.describe import SpaceOptions
 from collectors.envs.infos import is_listed
-from collectors.envs.single import CheckedEnv
+from collectors.envs.single.checked import CheckedEnv
 from collectors.envs.spaces import Spaces
 from collectors.support.tree import to_numpy
 

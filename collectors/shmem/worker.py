@@ -15,8 +15,8 @@ import numpy as np
 from gymnasium import Env
 from gymnasium.vector import AutoresetMode
 
-from collectors.envs import trials
 from collectors.envs.checks import FormError, as_array, checked_call
+from collectors.envs.single import trials
 from collectors.errors import UnusableEnvError
 from collectors.shmem import infos
 from collectors.shmem.arrays import Channel, map_arrays

@@ -15,9 +15,10 @@ from collectors.envs.describe import SpaceOptions
 from collectors.envs.factory import EnvFactory
 from collectors.envs.infos import SUCCESS_KEYS
 from collectors.envs.lookup import find_env
-from collectors.envs.repeat import RepeatingEnv
 from collectors.envs.simulators.libraries import LIBRARIES, build_task
-from collectors.envs.single import CheckedEnv, SerialEnvs
+from collectors.envs.single.checked import CheckedEnv
+from collectors.envs.single.repeat import RepeatingEnv
+from collectors.envs.single.serial import SerialEnvs
 from collectors.shmem.vector_env import ShmemVectorEnv
 from collectors.support.isolation import EnvScope
 from offpolicy.collection.seeds import BUILD_SEED, seed_for
@@ -161,7 +162,7 @@ class EnvSetup:
         return CheckedEnv(*checks)
 
     def _with_pixels(self, env: gym.Env, side: int) -> gym.Env:
-        from collectors.envs.pixels import Pixels  # it needs an extra
+        from collectors.envs.single.pixels import Pixels  # it needs an extra
 
         settings = self.config.env
         keeps_state = bool(settings.actor_keys or settings.critic_keys)

@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from collectors.envs import trials
 from collectors.envs.adapter import Envs
 from collectors.envs.episodes import Episode, as_episodes
+from collectors.envs.single import trials
 from collectors.envs.spaces import Part, Spaces
 from collectors.exploration import Exploration
 from collectors.support.isolation import EnvScope

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from collectors.envs.describe import SpaceOptions
-from collectors.envs.single import CheckedEnv
+from collectors.envs.single.checked import CheckedEnv
 
 
 class RepeatingEnv(CheckedEnv):

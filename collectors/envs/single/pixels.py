@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from collectors.envs.mujoco_camera import MujocoCamera, simulation_of
+from collectors.envs.single.mujoco_camera import MujocoCamera, simulation_of
 from collectors.errors import UnusableEnvError
 
 PIXELS, STATE = "pixels", "state"

@@ -1,0 +1,1 @@
+"""What envs that are not batched need: their checks, repeats, pictures and trials."""
