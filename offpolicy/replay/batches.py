@@ -11,7 +11,7 @@ from collectors.support.tree import map_leaves, with_actions
 from offpolicy.replay.history import window_slots
 from offpolicy.replay.layout import FRAME_ACTIONS, Field, HistoryLayout, Layout
 from offpolicy.replay.ring import Ring
-from offpolicy.replay.sampler import Draw
+from offpolicy.replay.sampling.sampler import Draw
 
 FRAMES = ".frames"  # no field's name starts with a dot
 

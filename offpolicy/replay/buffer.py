@@ -23,13 +23,13 @@ from offpolicy.replay.arguments import (
     exponent_of,
 )
 from offpolicy.replay.batches import as_batch, gather, gather_frames, lazy_torch
-from offpolicy.replay.hindsight import GoalFunction
 from offpolicy.replay.history import HistoryRing, new_ring
-from offpolicy.replay.history_writer import HistoryWriter
 from offpolicy.replay.layout import HistoryLayout, Layout
 from offpolicy.replay.ring import Ring
-from offpolicy.replay.sampler import Draw, Sampler
-from offpolicy.replay.writer import Writer
+from offpolicy.replay.sampling.hindsight import GoalFunction
+from offpolicy.replay.sampling.sampler import Draw, Sampler
+from offpolicy.replay.writing.history_writer import HistoryWriter
+from offpolicy.replay.writing.writer import Writer
 from offpolicy.tracing import Tracer
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 
 from offpolicy.replay.layout import CLOSED, EPISODE, EPISODE_DATA, STEP
-from offpolicy.replay.packing import cast, leaf_array
 from offpolicy.replay.ring import Ring
-from offpolicy.replay.sampler import Sampler
+from offpolicy.replay.sampling.sampler import Sampler
+from offpolicy.replay.writing.packing import cast, leaf_array
 
 
 def status(ring: Ring, serials: np.ndarray) -> Literal["complete", "open", "lost_start"]:

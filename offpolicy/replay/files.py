@@ -25,7 +25,7 @@ from offpolicy.errors import machine_fault
 from offpolicy.replay.history import new_ring, single_steps
 from offpolicy.replay.layout import HistoryLayout, Layout, Record
 from offpolicy.replay.ring import Ring
-from offpolicy.replay.sampler import Sampler
+from offpolicy.replay.sampling.sampler import Sampler
 from offpolicy.shared.segment import is_segment_file
 
 FORMAT, FORMAT_VERSION = "offpolicy replay", 2

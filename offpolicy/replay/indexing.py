@@ -7,8 +7,8 @@ import numpy as np
 
 from collectors.support.tree import map_leaves, to_numpy
 from offpolicy.replay.layout import OBSERVED, Layout
-from offpolicy.replay.packing import PackedRows
 from offpolicy.replay.ring import Ring
+from offpolicy.replay.writing.packing import PackedRows
 
 
 def serials_at(ring: Ring, index: Any) -> np.ndarray:

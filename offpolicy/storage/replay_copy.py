@@ -8,7 +8,7 @@ import numpy as np
 
 from offpolicy.replay import files
 from offpolicy.replay.ring import Ring
-from offpolicy.replay.sampler import Sampler
+from offpolicy.replay.sampling.sampler import Sampler
 from offpolicy.shared.fence import Fence
 
 

@@ -15,7 +15,7 @@ from offpolicy.config.schema import Config
 from offpolicy.console import warn
 from offpolicy.replay.batches import read
 from offpolicy.replay.ring import Ring
-from offpolicy.replay.sampler import Draw, Sampler
+from offpolicy.replay.sampling.sampler import Draw, Sampler
 from offpolicy.tracing import Tracer
 from offpolicy.transfer.choice import BACKENDS, agrees_with_plain_path, automatic_backend
 from offpolicy.transfer.staging import Staging

@@ -26,8 +26,8 @@ from offpolicy.config.observations import history_overflow
 from offpolicy.config.schema import Config, learner_settings, run_length
 from offpolicy.errors import ConfigError
 from offpolicy.replay.batches import as_batch
-from offpolicy.replay.hindsight import goal_fields
 from offpolicy.replay.layout import Layout
+from offpolicy.replay.sampling.hindsight import goal_fields
 from offpolicy.storage.run_folder import nearest_folder
 from offpolicy.training.rings import layout_for
 

@@ -9,7 +9,7 @@ from offpolicy.config.schema import Config
 from offpolicy.replay.buffer import ReplayBuffer, buffer_from_ring
 from offpolicy.replay.layout import HistoryLayout, Layout
 from offpolicy.replay.ring import Ring
-from offpolicy.replay.sampler import Sampler
+from offpolicy.replay.sampling.sampler import Sampler
 
 
 @dataclass(frozen=True)

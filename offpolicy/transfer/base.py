@@ -9,7 +9,7 @@ from torch import Tensor
 from learners.interface import Batch
 from offpolicy.replay.batches import FRAMES, as_batch, gather, gather_frames, typed
 from offpolicy.replay.ring import Ring
-from offpolicy.replay.sampler import Draw
+from offpolicy.replay.sampling.sampler import Draw
 
 ALIGNMENT = 64
 

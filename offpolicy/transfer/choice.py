@@ -8,7 +8,7 @@ import torch
 from collectors.support.tree import leaves
 from offpolicy.replay.batches import read
 from offpolicy.replay.ring import Ring
-from offpolicy.replay.sampler import Draw
+from offpolicy.replay.sampling.sampler import Draw
 from offpolicy.transfer.base import Transfer
 from offpolicy.transfer.host import HostTransfer
 from offpolicy.transfer.pinned import PinnedTransfer

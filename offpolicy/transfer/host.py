@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from offpolicy.replay.ring import Ring
-from offpolicy.replay.sampler import Draw
+from offpolicy.replay.sampling.sampler import Draw
 from offpolicy.transfer.base import PackedRowBatch
 from offpolicy.transfer.streams import Streams
 

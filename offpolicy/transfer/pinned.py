@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from offpolicy.replay.ring import Ring
-from offpolicy.replay.sampler import Draw
+from offpolicy.replay.sampling.sampler import Draw
 from offpolicy.transfer.base import PackedRowBatch
 from offpolicy.transfer.staging import Staging
 from offpolicy.transfer.streams import Streams

@@ -10,7 +10,7 @@ from learners.blocks import LazyBatch
 from learners.interface import Batch
 from offpolicy.replay.batches import FRAMES, as_batch, frame_slots
 from offpolicy.replay.ring import Ring
-from offpolicy.replay.sampler import Draw
+from offpolicy.replay.sampling.sampler import Draw
 from offpolicy.transfer.staging import Staging
 from offpolicy.transfer.streams import Streams
 

@@ -18,7 +18,7 @@ from offpolicy.errors import ConfigError
 from offpolicy.replay.files import ReplayFileError, SavedBuffer
 from offpolicy.replay.history import new_ring
 from offpolicy.replay.ring import Ring
-from offpolicy.replay.sampler import Sampler
+from offpolicy.replay.sampling.sampler import Sampler
 from offpolicy.shared.fence import Fence
 from offpolicy.storage.checkpoints import Checkpoints
 from offpolicy.storage.replay_copy import ReplayCopy

@@ -10,8 +10,8 @@ import pytest
 from offpolicy import ReplayBuffer, bootstrap_mask
 from offpolicy.replay.buffer import buffer_from_ring, ring_of
 from offpolicy.replay.layout import Layout
-from offpolicy.replay.priorities import SumTree
 from offpolicy.replay.ring import Ring
+from offpolicy.replay.sampling.priorities import SumTree
 from tests.helpers import numbered
 
 CHI_SQUARE_LIMIT = 85.35  # 49 degrees of freedom, p = 0.001

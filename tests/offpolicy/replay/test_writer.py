@@ -1,6 +1,6 @@
 import numpy as np
 
-from offpolicy.replay.writer import NEXT_STEP, OpenEpisodes
+from offpolicy.replay.writing.writer import NEXT_STEP, OpenEpisodes
 
 
 def test_envs_that_are_used_once_leave_no_entries():

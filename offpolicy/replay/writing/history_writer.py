@@ -8,8 +8,8 @@ import numpy as np
 
 from offpolicy.replay.history import HistoryRing
 from offpolicy.replay.layout import FRAME_ACTIONS, PREVIOUS
-from offpolicy.replay.packing import PackedRows
-from offpolicy.replay.writer import OpenEpisodes, Writer
+from offpolicy.replay.writing.packing import PackedRows
+from offpolicy.replay.writing.writer import OpenEpisodes, Writer
 
 REACH_SHARE = 0.5  # of the capacity: how far back a new row's window may begin
 

@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike
 
 from collectors.support.tree import to_numpy
 from offpolicy.replay.layout import CLOSED, EPISODE_DATA
-from offpolicy.replay.packing import PackedRows
 from offpolicy.replay.ring import Ring
+from offpolicy.replay.writing.packing import PackedRows
 
 REUSED_BYTES = 1 << 24
 REUSED_SIZES = 8

@@ -6,10 +6,10 @@ from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
-from offpolicy.replay.episodes import EpisodeIndex
-from offpolicy.replay.hindsight import GoalFunction, Relabelling
-from offpolicy.replay.priorities import Priorities
 from offpolicy.replay.ring import Ring
+from offpolicy.replay.sampling.episodes import EpisodeIndex
+from offpolicy.replay.sampling.hindsight import GoalFunction, Relabelling
+from offpolicy.replay.sampling.priorities import Priorities
 
 REJECTION_ROUNDS = 8
 

@@ -1,0 +1,1 @@
+"""Which rows a batch holds: the episode index, priorities and hindsight."""

@@ -1,0 +1,1 @@
+"""How rows get into a ring: checked, packed, numbered and committed."""
