@@ -15,6 +15,10 @@ OLD_API = (
     "five values: (obs, reward, terminated, truncated, info). Update it, or wrap it in "
     "shimmy.GymV21CompatibilityV0"
 )
+RENDER_REMEDY = (
+    "The env must take render_mode='rgb_array' and then return an RGB image from render(). Without "
+    "a display, MuJoCo also needs EGL (on Debian, libegl1 and libgl1-mesa-dri) or OSMesa"
+)
 
 
 class FormError(Exception):
@@ -55,6 +59,15 @@ def as_flags(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
     if np.isnan(numbers).any():
         raise FormError(f"the {name} flag is NaN")
     return numbers != 0
+
+
+def as_picture(rendered: Any) -> np.ndarray:
+    """[height, width, 3], from what `render` returned."""
+    frame = np.asarray(rendered)
+    if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype != np.uint8:
+        found = f"{frame.dtype} {frame.shape}" if frame.ndim else repr(frame.item())[:60]
+        raise UnusableEnvError(f"render() gave {found}")
+    return np.ascontiguousarray(frame[..., :3])
 
 
 def read_part(

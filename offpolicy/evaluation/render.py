@@ -13,6 +13,7 @@ import numpy as np
 
 from collectors.collector import ActingPolicy
 from collectors.envs.adapter import Envs
+from collectors.envs.checks import RENDER_REMEDY, as_picture
 from collectors.errors import UnusableEnvError
 from collectors.evaluation import EvaluationPlan, evaluate
 from collectors.support.display import has_display
@@ -22,10 +23,6 @@ from offpolicy.collection.env_setup import EnvSetup
 DEFAULT_FPS = 30.0
 SILENT_SECONDS = 60.0
 LOOK_SECONDS = 0.25
-REMEDY = (
-    "It must take render_mode='rgb_array' and then return an RGB image from render(). Without a "
-    "display, MuJoCo also needs EGL (on Debian, libegl1 and libgl1-mesa-dri) or OSMesa"
-)
 
 
 @dataclass(frozen=True)
@@ -60,7 +57,7 @@ class RenderJob:
 
 
 def _cannot_render(cause: str) -> UnusableEnvError:
-    return UnusableEnvError(f"the env cannot be filmed: {cause.rstrip('.')}. {REMEDY}")
+    return UnusableEnvError(f"the env cannot be filmed: {cause.rstrip('.')}. {RENDER_REMEDY}")
 
 
 class _Camera:
@@ -75,11 +72,7 @@ class _Camera:
 
     def __call__(self, obs: Any, noise: np.ndarray | None = None) -> np.ndarray:
         if self._steps % self._stride == 0:
-            frame = np.asarray(self._envs.render())
-            if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype != np.uint8:
-                found = f"{frame.dtype} {frame.shape}" if frame.ndim else repr(frame.item())[:60]
-                raise UnusableEnvError(f"render() gave {found}")
-            self._connection.send((np.ascontiguousarray(frame[..., :3]), self._fps))
+            self._connection.send((as_picture(self._envs.render()), self._fps))
         self._steps += 1
         return self._policy(obs)
 

@@ -6,14 +6,11 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
+from collectors.envs.checks import RENDER_REMEDY, as_picture
 from collectors.envs.single.mujoco_camera import MujocoCamera, simulation_of
 from collectors.errors import UnusableEnvError
 
 PIXELS, STATE = "pixels", "state"
-REMEDY = (
-    "The env must take render_mode='rgb_array' and then return an RGB image from render(). Without "
-    "a display, MuJoCo needs EGL (on Debian, libegl1 and libgl1-mesa-dri) or OSMesa"
-)
 
 
 class Camera(Protocol):
@@ -28,11 +25,7 @@ class OwnRendering:
         self._env, self._side = env, side
 
     def picture(self) -> np.ndarray:
-        frame = np.asarray(self._env.render())
-        if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype != np.uint8:
-            found = f"{frame.dtype} {frame.shape}" if frame.ndim else repr(frame.item())[:60]
-            raise UnusableEnvError(f"render() gave {found}")
-        image = Image.fromarray(frame[..., :3])
+        image = Image.fromarray(as_picture(self._env.render()))
         return np.asarray(image.resize((self._side, self._side), Image.Resampling.BOX))
 
     def close(self) -> None:
@@ -60,7 +53,7 @@ class Pixels(gym.Wrapper):
             self._picture, self._steps = self._camera.picture(), 0
         except Exception as error:
             cause = str(error) if isinstance(error, UnusableEnvError) else repr(error)
-            raise UnusableEnvError(f"env.pixels cannot render: {cause}. {REMEDY}") from error
+            raise UnusableEnvError(f"env.pixels cannot render: {cause}. {RENDER_REMEDY}") from error
         return self._observation(obs), info
 
     def step(self, action: Any) -> Any:
