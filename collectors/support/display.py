@@ -5,6 +5,8 @@ import os
 import sys
 from functools import cache
 
+DEFAULT_FPS = 30.0
+
 
 def has_display() -> bool:
     return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))

@@ -16,11 +16,10 @@ from collectors.envs.adapter import Envs
 from collectors.envs.checks import RENDER_REMEDY, as_picture
 from collectors.errors import UnusableEnvError
 from collectors.evaluation import EvaluationPlan, evaluate
-from collectors.support.display import has_display
+from collectors.support.display import DEFAULT_FPS, has_display
 from collectors.support.process import ONE_THREAD, Child, end_children, protect_closing
 from offpolicy.collection.env_setup import EnvSetup
 
-DEFAULT_FPS = 30.0
 SILENT_SECONDS = 60.0
 LOOK_SECONDS = 0.25
 

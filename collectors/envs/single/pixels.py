@@ -9,8 +9,10 @@ from PIL import Image
 from collectors.envs.checks import RENDER_REMEDY, as_picture
 from collectors.envs.single.mujoco_camera import MujocoCamera, simulation_of
 from collectors.errors import UnusableEnvError
+from collectors.support.display import DEFAULT_FPS
 
 PIXELS, STATE = "pixels", "state"
+SHOWN_SIDE = 240
 
 
 class Camera(Protocol):
@@ -46,6 +48,12 @@ class Pixels(gym.Wrapper):
         space = gym.spaces.Box(0, 255, (side, side, 3), np.uint8)
         both = {PIXELS: space, STATE: env.observation_space}
         self.observation_space = gym.spaces.Dict(both) if keeps_state else space
+        self.metadata = {"render_fps": DEFAULT_FPS, **(env.metadata or {})}
+        self.metadata["render_modes"] = [self.render_mode]
+
+    @property
+    def render_mode(self) -> str:  # type: ignore[override]
+        return "rgb_array"
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         obs, info = self.env.reset(seed=seed, options=options)
@@ -64,8 +72,9 @@ class Pixels(gym.Wrapper):
         return self._observation(obs), reward, terminated, truncated, info
 
     def render(self) -> Any:
-        """Videos show what the policy sees. A second renderer would also take OpenGL's context."""
-        return self._picture
+        """What the policy sees, enlarged. A second renderer would take OpenGL's context."""
+        factor = max(SHOWN_SIDE // len(self._picture), 1)
+        return self._picture.repeat(factor, 0).repeat(factor, 1)
 
     def close(self) -> None:
         self._camera.close()

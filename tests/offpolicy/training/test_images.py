@@ -6,6 +6,7 @@ from gymnasium import spaces
 from PIL import Image
 
 from offpolicy import ConfigError, load_policy
+from offpolicy.commands.main import main
 from tests.envs import Sampled, Scripted
 from tests.helpers import Command, checkpoint, resume, small_run, small_words, stored_replay
 
@@ -48,6 +49,22 @@ def test_with_keys_the_critics_may_see_the_state_beside_the_picture():
     row = stored_replay()[1]
     assert row["obs"].keys() == {"pixels"}
     assert row["critic"]["state"][:, 0].tolist() == [0, 0, 2]
+
+
+def test_a_window_shows_the_policys_picture_enlarged(monkeypatch):
+    import pygame
+
+    def note_window():
+        shown.append(pygame.surfarray.array3d(pygame.display.get_surface()))
+
+    shown = []
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setattr(pygame.display, "flip", note_window)
+    painted = "env.id=tests.offpolicy.training.test_images:Painted"
+    small_run(painted, "env.pixels=8", "train.total_steps=6")
+    assert main(["eval", "run", "--render", "--episodes", "1"]) == 0
+    assert shown[0].shape == (240, 240, 3)
+    assert [window[119, 0, 0] for window in shown[:3]] == [0, 10, 20]
 
 
 @pytest.mark.slow
