@@ -39,6 +39,12 @@ def test_a_run_uses_the_compiled_step_and_builds_a_damaged_one_again(monkeypatch
     assert is_compiled("warm", *settings)
     assert "compiling" not in capsys.readouterr().err
 
+    shutil.copytree("cache", "built")  # which spares a second real build
+    monkeypatch.setattr(
+        CompiledStep,
+        "start_building",
+        lambda step: shutil.copytree(Path("built", step._folder.name), step._folder),
+    )
     (outputs,) = Path("cache").rglob("outputs")
     outputs.write_text("")
     assert is_compiled("damaged", *settings)
