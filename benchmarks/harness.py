@@ -81,9 +81,14 @@ def table(header, rows):
 def hardware():
     info = Path("/proc/cpuinfo").read_text()
     name = re.search(r"model name\s*: (.*)", info)
+    # Virtual machines give several generations of a CPU the same name.
+    model = re.search(r"cpu family\s*: (\d+)\nmodel\s*: (\d+)", info)
     features = [flag for flag in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if flag in info]
     cores = len(os.sched_getaffinity(0))
-    return f"{name[1] if name else platform.machine()}, {cores} cores ({', '.join(features)})"
+    cpu = (
+        f"{name[1]} (family {model[1]}, model {model[2]})" if name and model else platform.machine()
+    )
+    return f"{cpu}, {cores} cores ({', '.join(features)})"
 
 
 def publish(page, section, text):
