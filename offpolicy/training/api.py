@@ -103,8 +103,10 @@ def built_run(
         with stop.excusing_crashes():
             collection = _collection(env_setup, stop)
             stack.push(lambda kind, *_: collection.close(patient=kind is not KeyboardInterrupt))
-            background = None
-            if evaluates_in_background(config) and not stop():
+            background, beside = None, evaluates_in_background(config)
+            if beside and config.env.vectorization == "native":
+                collection.describe()  # if a simulator allows one batch, the collector must get it
+            if beside and not stop():
                 background = evaluator = BackgroundEvaluator(env_setup, stop)
                 stack.push(lambda kind, *_: evaluator.close(patient=kind is not KeyboardInterrupt))
             import torch

@@ -1,6 +1,7 @@
 """Batched envs that no adapter knows."""
 
 import math
+import time
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -64,6 +65,12 @@ class Once(Simulator):
         super().__init__(num_envs, limit=limit)
         self.max_episode_steps = limit
         Path("licence").touch(exist_ok=False)
+
+
+class OnceAndSlowly(Once):
+    def __init__(self, num_envs):
+        time.sleep(num_envs / 4)  # so evaluation's smaller batch would win a race
+        super().__init__(num_envs)
 
 
 def run(*more, kind=Simulator, **kwargs):
@@ -231,7 +238,7 @@ def test_a_privileged_key_that_the_actor_sees_brings_a_warning(key, capsys):
 def test_evaluation_borrows_the_only_batch_and_closes_what_it_cuts(count):
     more = (f"collectors.count={count}", "eval.episodes=6", "eval.every=50")
     with pytest.raises(ConfigError, match=r"second one .*FileExistsError.*single_instance=true"):
-        run(*more, kind=Once)
+        run(*more, "eval.episodes=1", kind=OnceAndSlowly)
     Path("licence").unlink()
     run(*more, "env.single_instance=true", "train.learning_starts=20", kind=Once)
     rows = true_rows()
