@@ -72,7 +72,7 @@ def test_mujoco_renders_with_no_display_and_no_setting(monkeypatch):
     for name in ("MUJOCO_GL", "PYOPENGL_PLATFORM", "DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
     words = small_words("env.id=Hopper-v5", "env.num_envs=2", "eval.episodes=1", "eval.video=true")
-    with Command("train", "pixels", *words) as command:
+    with Command("train", "pixels", *words, "eval.max_steps=8") as command:
         assert command.finish() == 0, command.stderr
     frames = stored_replay()[:]["next_obs"].float()
     assert frames.shape[1:] == (3, 32, 32, 3)
