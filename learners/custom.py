@@ -32,6 +32,11 @@ class CustomLearner:
 
     def accelerate(self, batches: Batch, plan: RunnerPlan) -> None:
         """A user's update may draw and read values, so it runs as it is written."""
+        if plan.required:
+            plan.warn(
+                "compile is true, but a whole learner runs as it is written. To have it compiled, "
+                "subclass SAC or TD3 and override only the target or a loss"
+            )
 
     def _update(self, batch: Batch) -> Metrics:
         self.updates += 1

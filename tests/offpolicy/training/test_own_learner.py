@@ -53,9 +53,10 @@ def test_observe_gets_copies():
     assert (stored_replay()[:]["obs"][:, :2].abs() <= 1).all()
 
 
-def test_a_subclass_of_our_sac_trains():
-    assert small_run(f"{HERE}:TunedSAC", "algo.normalize_obs=true").updates == 50
+def test_a_subclass_with_its_own_step_trains_and_says_that_it_is_not_compiled(capsys):
+    assert small_run(f"{HERE}:TunedSAC", "algo.normalize_obs=true", "compile=true").updates == 50
     assert records()[-1]["train/mine"] == 1
+    assert capsys.readouterr().err.count("runs as it is written") == 1
 
 
 def test_collectors_find_a_learner_in_the_working_directory_for_a_script_elsewhere():
