@@ -1,6 +1,9 @@
 """Small pictures of a MuJoCo env, without what makes software rendering slow."""
 
+import os
 import sys
+from contextlib import ExitStack
+from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
@@ -9,6 +12,7 @@ import numpy as np
 LEFT_OUT = ("mjRND_SHADOW", "mjRND_REFLECTION", "mjRND_SKYBOX", "mjRND_HAZE")
 # Few triangles serve a small picture. Multisampling stays: it shows motion of less than a pixel.
 QUALITY = {"numslices": 10, "numstacks": 6, "numquads": 1, "shadowsize": 0, "offsamples": 4}
+MAX_GEOMS = 10_000
 
 
 def simulation_of(env: gym.Env) -> tuple[Any, Any] | None:
@@ -24,21 +28,33 @@ def simulation_of(env: gym.Env) -> tuple[Any, Any] | None:
 
 
 class MujocoCamera:
+    """`mujoco.Renderer` would use the backend that was named when MuJoCo was first imported.
+
+    An env's module or the user's script may well have imported it before one was chosen.
+    """
+
     def __init__(self, env: gym.Env, side: int) -> None:
         self._env, self._side = env, side
-        self._renderer: Any = None
+        self._model: Any = None
+        self._opened = ExitStack()
 
     def picture(self) -> np.ndarray:
+        import mujoco
+
         model, data = simulation_of(self._env) or (None, None)
-        if self._renderer is None or self._renderer.model is not model:  # a reset may build anew
+        if self._model is not model:  # a reset may build anew
             self._open(model)
-        self._renderer.update_scene(data, self._view)
-        return self._renderer.render()
+        self._gl.make_current()
+        everything, frame = mujoco.mjtCatBit.mjCAT_ALL, mujoco.MjrRect(0, 0, self._side, self._side)
+        mujoco.mjv_updateScene(model, data, self._shown, None, self._view, everything, self._scene)
+        mujoco.mjr_render(frame, self._scene, self._context)
+        bottom_up = np.empty((self._side, self._side, 3), np.uint8)
+        mujoco.mjr_readPixels(bottom_up, None, frame, self._context)
+        return bottom_up[::-1].copy()
 
     def close(self) -> None:
-        if self._renderer is not None:
-            self._renderer.close()
-            self._renderer = None
+        self._opened.close()
+        self._model = None
 
     def _open(self, model: Any) -> None:
         import mujoco
@@ -47,24 +63,34 @@ class MujocoCamera:
         for name, value in QUALITY.items():
             setattr(model.vis.quality, name, value)
         model.vis.global_.offwidth = model.vis.global_.offheight = self._side
-        self._renderer = mujoco.Renderer(model, self._side, self._side)
+        backend = os.environ.get("MUJOCO_GL", "").lower()
+        library = import_module(f"mujoco.{backend}") if backend in ("egl", "osmesa") else mujoco
+        self._gl = library.GLContext(self._side, self._side)
+        self._opened.callback(self._gl.free)
+        self._gl.make_current()
+        self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        self._opened.callback(self._context.free)
+        self._opened.callback(self._gl.make_current)  # or another camera's buffers would be freed
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        self._scene, self._shown = mujoco.MjvScene(model, MAX_GEOMS), mujoco.MjvOption()
         for flag in LEFT_OUT:
-            self._renderer.scene.flags[getattr(mujoco.mjtRndFlag, flag)] = False
-        self._view = self._chosen_view(model)
+            self._scene.flags[getattr(mujoco.mjtRndFlag, flag)] = False
+        self._view, self._model = self._chosen_view(model), model
 
     def _chosen_view(self, model: Any) -> Any:
         """The camera that `env.kwargs` names. Otherwise one that follows the robot, if any."""
         import mujoco
 
         inner: Any = self._env.unwrapped
-        if not (theirs := getattr(inner, "mujoco_renderer", None)):
-            return inner.render_kwargs.get("camera_id", 0 if model.ncam else -1)
-        if theirs.camera_id >= 0:
-            return theirs.camera_id
-        if (track := mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track")) >= 0:
-            return track
         view = mujoco.MjvCamera()
         mujoco.mjv_defaultFreeCamera(model, view)
-        for name, value in (theirs.default_cam_config or {}).items():
-            setattr(view, name, value)
+        if theirs := getattr(inner, "mujoco_renderer", None):
+            track = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
+            camera = theirs.camera_id if theirs.camera_id >= 0 else track
+            for name, value in (theirs.default_cam_config or {}).items():
+                setattr(view, name, value)
+        else:
+            camera = inner.render_kwargs.get("camera_id", 0 if model.ncam else -1)
+        if camera != -1:
+            view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.camera(camera).id
         return view

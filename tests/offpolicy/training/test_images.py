@@ -71,7 +71,8 @@ def test_a_window_shows_the_policys_picture_enlarged(monkeypatch):
 def test_mujoco_renders_with_no_display_and_no_setting(monkeypatch):
     for name in ("MUJOCO_GL", "PYOPENGL_PLATFORM", "DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
-    words = small_words("env.id=Hopper-v5", "env.num_envs=2", "eval.episodes=1", "eval.video=true")
+    hopper = "env.id=mujoco:Hopper-v5"  # imports MuJoCo before any env is built, as shimmy does
+    words = small_words(hopper, "env.num_envs=2", "eval.episodes=1", "eval.video=true")
     with Command("train", "pixels", *words, "eval.max_steps=8") as command:
         assert command.finish() == 0, command.stderr
     frames = stored_replay()[:]["next_obs"].float()
