@@ -51,8 +51,9 @@ class UsersEncoder(nn.ModuleList):
         widths = [math.prod(shape) for shape in self.dense_shapes.values()]
         dense = [] if features.vector is None else features.vector.split(widths, dim=1)
         parts = dict(zip(self.shapes, [*dense, *features.images], strict=True))
-        # Copies, since the module may change them in place.
-        return [self[0](self._each(lambda name, shape: parts[name].reshape(-1, *shape).clone()))]
+        # Plain copies, since the module may change them in place, or take views.
+        parts = {name: x.clone(memory_format=torch.contiguous_format) for name, x in parts.items()}
+        return [self[0](self._each(lambda name, shape: parts[name].view(-1, *shape)))]
 
     def _each(self, make: Callable[[str, tuple[int, ...]], Any]) -> Any:
         values = {name: make(name, shape) for name, shape in self.shapes.items()}

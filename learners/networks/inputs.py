@@ -46,12 +46,14 @@ class Inputs(nn.Module):
             vector = self.normalizer(vector)
         images = []
         for index, part in enumerate(self.image_parts):
-            image = _channels_first(_pick(obs, part), part)
+            image = _by_pixel(_pick(obs, part), part)
+            image = (image if shifts is None else random_shift(image, shifts)).flatten(3).float()
             if part.standardized:
-                normalize = self.image_normalizers[str(index)]
-                image = normalize(image.float().movedim(1, -1)).movedim(-1, 1)
-            image = image if shifts is None else random_shift(image, shifts)
-            images.append(image if part.standardized else image.float() / 255.0 - 0.5)
+                image = self.image_normalizers[str(index)](image)
+            else:
+                image = image / 255.0 - 0.5
+            # The channels stay last in memory, where convolutions are several times as fast.
+            images.append(image.movedim(-1, 1))
         return Features(vector, images)
 
     def observe(self, obs: Observation) -> None:
@@ -60,7 +62,7 @@ class Inputs(nn.Module):
         for index, normalizer in self.image_normalizers.items():
             assert isinstance(normalizer, Normalizer)
             part = self.image_parts[int(index)]
-            normalizer.observe(_channels_first(_pick(obs, part), part).movedim(1, -1).flatten(0, 2))
+            normalizer.observe(_by_pixel(_pick(obs, part), part).flatten(3).flatten(0, 2))
 
     def _vector(self, obs: Observation) -> Tensor:
         columns = []
@@ -84,21 +86,18 @@ def image_shape(part: Part) -> tuple[int, int, int]:
 def random_shift(images: Tensor, shifts: Tensor) -> Tensor:
     """Move each image by its whole pixels, repeating the edge (Kostrikov et al. 2020).
 
-    images is [batch, channels, height, width] and shifts [batch, 2].
+    images is [batch, height, width, ...] and shifts [batch, 2].
     """
-    height, width = images.shape[2:]
-    rows = (torch.arange(height, device=images.device) + shifts[:, :1]).clamp(0, height - 1)
-    columns = (torch.arange(width, device=images.device) + shifts[:, 1:]).clamp(0, width - 1)
-    images = images.gather(2, rows[:, None, :, None].expand_as(images))
-    return images.gather(3, columns[:, None, None, :].expand_as(images))
+    batch, rows, columns = (torch.arange(size, device=images.device) for size in images.shape[:3])
+    rows = (rows + shifts[:, :1]).clamp(0, len(rows) - 1)
+    columns = (columns + shifts[:, 1:]).clamp(0, len(columns) - 1)
+    return images[batch[:, None, None], rows[:, :, None], columns[:, None, :]]
 
 
 def _pick(obs: Observation, part: Part) -> Tensor:
     return obs[part.name] if isinstance(obs, Mapping) else obs
 
 
-def _channels_first(images: Tensor, part: Part) -> Tensor:
-    if part.channels_last:
-        images = images.movedim(-1, -3)
-    # Stacked frames become further channels, and a grey image gets its one.
-    return images.reshape(images.shape[0], -1, *images.shape[-2:])
+def _by_pixel(images: Tensor, part: Part) -> Tensor:
+    """A view [batch, height, width, ...]. The rest are stacked frames and their channels."""
+    return (images if part.channels_last else images[..., None]).movedim((-3, -2), (1, 2))

@@ -17,8 +17,8 @@ def test_statistics_in_pieces_equal_those_of_all_rows():
 
 
 def test_a_shift_moves_each_image_and_repeats_its_edge():
-    images = torch.arange(9).view(1, 1, 3, 3).repeat(2, 1, 1, 1)
-    moved = random_shift(images, T([[1, 0], [0, -1]]))[:, 0].tolist()
+    images = torch.arange(9).view(1, 3, 3).repeat(2, 1, 1)
+    moved = random_shift(images, T([[1, 0], [0, -1]])).tolist()
     assert moved == [[[3, 4, 5], [6, 7, 8], [6, 7, 8]], [[0, 0, 1], [3, 3, 4], [6, 6, 7]]]
 
 
