@@ -26,13 +26,22 @@ from tests.envs import WithoutVelocities
 EPISODES = 20
 # DrQ-v2's returns at 100,000 frames (facebookresearch/drqv2, curves/).
 PIXEL_TASKS = {"cartpole-swingup": 626, "finger-spin": 325, "ball_in_cup-catch": 359}
-HISTORY_TASKS = ("pendulum", "fast halfcheetah train.total_steps=200000")
 HIDDEN = "env.wrappers=tests.envs:WithoutVelocities"
 INPUTS = {
     "With velocities": "",
     "Without": HIDDEN,
     "Without, `env.history=4`": f"{HIDDEN} env.history=4",
     "The same, `algo.encoder=gru`": f"{HIDDEN} env.history=4 algo.encoder=gru",
+}
+PRIVILEGED = "env.wrappers=tests.envs:VelocitiesApart env.history=4 env.history_actions=true"
+PRIVILEGED += " env.actor_keys=obs env.critic_keys=obs,velocities"
+PRIVILEGED_INPUTS = {
+    "For the critics alone, `env.history=4` with actions": PRIVILEGED,
+    "The same, `algo.encoder=gru`": f"{PRIVILEGED} algo.encoder=gru",
+}
+HISTORY_TASKS = {
+    "pendulum": [*INPUTS.items()],
+    "fast halfcheetah train.total_steps=200000": [*INPUTS.items(), *PRIVILEGED_INPUTS.items()],
 }
 
 
@@ -103,8 +112,8 @@ def with_inputs(command: str, seed: int) -> Result:
 
 def history(pool: Executor) -> str:
     rows = []
-    for task in HISTORY_TASKS:
-        for name, settings in INPUTS.items():
+    for task, inputs in HISTORY_TASKS.items():
+        for name, settings in inputs:
             results = list(pool.map(partial(with_inputs, f"{task} {settings}".strip()), SEEDS))
             players = [key for key in ("policy", "onnx") if key in results[0]]
             both = ", ".join(number(fmean(one[key] for one in results)) for key in players)

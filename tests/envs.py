@@ -312,6 +312,17 @@ class WithoutVelocities(gym.wrappers.TransformObservation):
         super().__init__(env, lambda obs: obs[:kept], space)
 
 
+class VelocitiesApart(gym.wrappers.TransformObservation):
+    """The same positions as `obs`, and the rest as `velocities`, for privileged critics."""
+
+    def __init__(self, env):
+        positions = WithoutVelocities(env).observation_space
+        (kept,), (whole,) = positions.shape, env.observation_space.shape
+        velocities = spaces.Box(-np.inf, np.inf, (whole - kept,), positions.dtype)
+        space = spaces.Dict(obs=positions, velocities=velocities)
+        super().__init__(env, lambda obs: {"obs": obs[:kept], "velocities": obs[kept:]}, space)
+
+
 class Glimpse(Sampled):
     """The smallest image beside a vector, which keeps a stored run small."""
 
