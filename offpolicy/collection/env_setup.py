@@ -20,7 +20,6 @@ from collectors.envs.single.checked import CheckedEnv
 from collectors.envs.single.repeat import RepeatingEnv
 from collectors.envs.single.serial import SerialEnvs
 from collectors.shmem.vector_env import ShmemVectorEnv
-from collectors.support.display import prepare_offscreen_rendering
 from collectors.support.isolation import EnvScope
 from offpolicy.collection.seeds import BUILD_SEED, seed_for
 from offpolicy.config.schema import Config
@@ -58,8 +57,6 @@ class EnvSetup:
             raise ConfigError("make_env must be a function that builds the env, such as a lambda")
         if make_env is None and env.id is None:
             raise ConfigError(NO_ENV)
-        if env.pixels:  # dm_control chooses its backend as soon as it is looked up
-            prepare_offscreen_rendering()
         source: Any = make_env
         module, seed_kwarg = "", env.seed_kwarg
         if env.library in LIBRARIES:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from collectors.envs.simulators.libraries import LIBRARIES
+from collectors.support.display import prepare_offscreen_rendering
 from learners.settings import OUR_MODULES, users_modules
 from offpolicy.config.algorithms import BUILT_IN, require_torch_module, users_learner
 from offpolicy.config.demos import demos_problems
@@ -190,6 +191,8 @@ def env_problems(config: Config) -> Iterator[tuple[str, str]]:
     from collectors.errors import UnusableEnvError
 
     env, lookups = config.env, list[tuple[str, Callable[[], object]]]()
+    if env.pixels:  # dm_control chooses its backend as soon as it is imported
+        prepare_offscreen_rendering()
     if env.library in LIBRARIES:  # its tasks are known only in the process that launches it
         lookups.append(("env.library", LIBRARIES[env.library].require_installed))
     elif env.id is not None:
