@@ -73,7 +73,7 @@ def pixels(_: Executor) -> str:
     return f"{table(header, rows)}\n\nMeasured on: {'; '.join(sorted(machines))}."
 
 
-def _played(env: gym.Env, run_dir: str, path: str) -> Result:
+def _played(env: gym.Env, run_dir: str, path: str, keyed: bool) -> Result:
     """The same episodes, with `load_policy` and with nothing but ONNX Runtime."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -86,7 +86,7 @@ def _played(env: gym.Env, run_dir: str, path: str) -> Result:
             policy.reset()
             while not done:
                 if player == "policy":
-                    action = policy(obs)
+                    action = policy({"obs": obs} if keyed else obs)
                 else:
                     inputs = {"obs": obs[None].astype(np.float32), "state": state}
                     (action,), state = session.run(["action", "next_state"], inputs)
@@ -104,7 +104,8 @@ def with_inputs(command: str, seed: int) -> Result:
             if (env := load(command.split()).env).history:
                 offpolicy("export run policy.onnx", scratch)
                 hidden = WithoutVelocities(gym.make(str(env.id)))
-                score |= _played(hidden, f"{scratch}/run", f"{scratch}/policy.onnx")
+                keyed = bool(env.actor_keys)
+                score |= _played(hidden, f"{scratch}/run", f"{scratch}/policy.onnx", keyed)
             return score
 
     return remembered(command, seed, measure)
