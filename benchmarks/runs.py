@@ -50,7 +50,7 @@ def recalled(command: str, seed: int) -> Result:
     return next((one for one in results if (one["command"], one["seed"]) == (command, seed)), {})
 
 
-def remembered(command, seed, measure):
+def remembered(command: str, seed: int, measure: Callable[[], Result]) -> Result:
     if result := recalled(command, seed):
         return result
     result = {"command": command, "seed": seed, **measure()}
