@@ -55,7 +55,8 @@ class ActorCritic(nn.Module):
         self.updates = 0
         has_own = type(self).observe is not ActorCritic.observe
         parts = (*spaces.actor, *spaces.critic)
-        normalizes = settings.normalize_obs or any(part.standardized for part in parts)
+        normalizes = settings.normalize_obs or settings.normalize_images
+        normalizes |= any(part.standardized for part in parts)
         self.observes = has_own or normalizes or settings.normalize_rewards
         self._runner = StepRunner(self)
         weight_seed, noise_seed = map(int, np.random.SeedSequence(settings.seed).generate_state(2))

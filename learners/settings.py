@@ -93,6 +93,7 @@ class Settings:
     )
     normalize_obs: bool = setting(False, "whether inputs are standardised", Role.NETWORKS)
     damp_sparse_obs: bool = setting(False, "whether mostly zero inputs are damped", Role.NETWORKS)
+    normalize_images: bool = setting(False, "whether bytes are standardised too", Role.NETWORKS)
     normalize_rewards: bool = setting(False, "whether rewards are rescaled", Role.NETWORKS)
     critic_activation: Activation = setting("relu", "the critics' activation", Role.NETWORKS)
     layer_norm: bool = setting(False, "whether the critics normalise layers", Role.NETWORKS)

@@ -36,7 +36,7 @@ class Inputs(nn.Module):
             {
                 str(index): Normalizer(image_shape(part)[0])
                 for index, part in enumerate(self.image_parts)
-                if part.standardized
+                if part.standardized or settings.normalize_images
             }
         )
 
@@ -48,7 +48,7 @@ class Inputs(nn.Module):
         for index, part in enumerate(self.image_parts):
             image = _by_pixel(_pick(obs, part), part)
             image = (image if shifts is None else random_shift(image, shifts)).flatten(3).float()
-            if part.standardized:
+            if str(index) in self.image_normalizers:
                 image = self.image_normalizers[str(index)](image)
             else:
                 image = image / 255.0 - 0.5

@@ -98,6 +98,16 @@ def test_several_cameras_and_depth_train_beside_a_state_and_resume(algo):
     assert load_policy("run")(CAMERAS.sample()).shape == (2,)
 
 
+def test_bytes_are_standardised_on_request():
+    make_env = partial(Sampled, spaces.Box(0, 255, (8, 8, 3), np.uint8))
+    words = ["env.id=null", "algo.normalize_images=true", "train.total_steps=102"]
+    small_run(*words, make_env=make_env)
+    frames, policy = stored_replay()[:]["obs"].float(), checkpoint()["policy"]
+    mean, scale = (policy[f"inputs.image_normalizers.0.{name}"] for name in ("mean", "scale"))
+    assert mean.tolist() == pytest.approx(frames.mean((0, 1, 2)).tolist(), rel=0.01)
+    assert (1 / scale).tolist() == pytest.approx(frames.std((0, 1, 2)).tolist(), rel=0.01)
+
+
 def test_a_float_image_brings_a_hint_until_it_is_named(capsys):
     make_env = partial(Sampled, spaces.Box(0, 9, (16, 16, 1)))
     for keys, kind in (("[]", "vector"), ("obs", "image")):
