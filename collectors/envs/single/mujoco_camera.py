@@ -1,5 +1,6 @@
 """Small pictures of a MuJoCo env, without what makes software rendering slow."""
 
+import math
 import os
 import sys
 from contextlib import ExitStack
@@ -8,10 +9,13 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from PIL import Image
 
 LEFT_OUT = ("mjRND_SHADOW", "mjRND_REFLECTION", "mjRND_SKYBOX", "mjRND_HAZE")
-# Few triangles serve a small picture. Multisampling stays: it shows motion of less than a pixel.
+# Few triangles serve a small picture.
 QUALITY = {"numslices": 10, "numstacks": 6, "numquads": 1, "shadowsize": 0, "offsamples": 4}
+# A small picture is the mean of a larger one, so that it shows motion of less than a pixel.
+LEAST_SIDE = 48
 MAX_GEOMS = 10_000
 
 
@@ -34,7 +38,8 @@ class MujocoCamera:
     """
 
     def __init__(self, env: gym.Env, side: int) -> None:
-        self._env, self._side = env, side
+        self._env, self._factor = env, math.ceil(LEAST_SIDE / side)
+        self._side = side * self._factor
         self._model: Any = None
         self._opened = ExitStack()
 
@@ -50,7 +55,7 @@ class MujocoCamera:
         mujoco.mjr_render(frame, self._scene, self._context)
         bottom_up = np.empty((self._side, self._side, 3), np.uint8)
         mujoco.mjr_readPixels(bottom_up, None, frame, self._context)
-        return bottom_up[::-1].copy()
+        return np.array(Image.fromarray(bottom_up[::-1]).reduce(self._factor))
 
     def close(self) -> None:
         self._opened.close()
