@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from learners.networks.images import IMAGE_FEATURES, image_encoder, summary
+from learners.networks.images import IMAGE_FEATURES, image_encoder
 from learners.networks.inputs import Features, Inputs, image_shape
 from learners.networks.recurrent import RecurrentEncoder
 from learners.networks.users_modules import TRIAL_ROWS, build_module, output_width
@@ -15,10 +15,10 @@ from learners.settings import Settings, users_modules
 
 
 class EncodedInputs(Inputs):
-    """Inputs that have passed a shared encoder. A network only summarises their images' maps."""
+    """Inputs that have passed a shared encoder. Each image is its features by then."""
 
     vector_width: int
-    map_widths: list[int]
+    image_count: int
 
 
 class ImageEncoders(nn.ModuleList):
@@ -64,7 +64,7 @@ def encoders_for(
     inputs: Inputs, settings: Settings
 ) -> ImageEncoders | RecurrentEncoder | UsersEncoder:
     if isinstance(inputs, EncodedInputs):
-        return ImageEncoders(inputs.vector_width, map(summary, inputs.map_widths))
+        return ImageEncoders(inputs.vector_width, [nn.Identity()] * inputs.image_count)
     return whole_encoder(inputs, settings) or ImageEncoders(
         inputs.width, (image_encoder(*image_shape(part)) for part in inputs.image_parts)
     )

@@ -10,28 +10,28 @@ from torch import Tensor, nn
 
 from learners.interface import Observation, Part, Spaces
 from learners.networks.encoders import EncodedInputs, whole_encoder
-from learners.networks.images import Convolutions
+from learners.networks.images import image_encoder
 from learners.networks.inputs import Features, Inputs, image_shape
 from learners.settings import Settings
 
 
 class SharedInputs(EncodedInputs):
-    """Of our image encoders it holds the convolutions, and of any other encoder all."""
+    """It holds an encoder for each image, or one that reads the whole observation."""
 
     def __init__(self, parts: Sequence[Part], settings: Settings) -> None:
         super().__init__(parts, settings)
         self.whole = whole = whole_encoder(self, settings)
-        stacks = [] if whole else [Convolutions(*image_shape(part)) for part in self.image_parts]
-        self.convolutions = nn.ModuleList(stacks)
+        images = [] if whole else self.image_parts
+        self.image_encoders = nn.ModuleList(image_encoder(*image_shape(part)) for part in images)
         self.vector_width = whole.width if whole else self.width
-        self.map_widths = [stack.width for stack in stacks]
+        self.image_count = len(images)
 
     def forward(self, obs: Observation, shifts: Tensor | None = None) -> Features:
         features = super().forward(obs, shifts)
         if self.whole is not None:
             return Features(torch.cat(self.whole(features), dim=1), [])
-        maps = [convolve(x) for convolve, x in zip(self.convolutions, features.images, strict=True)]
-        return Features(features.vector, maps)
+        pairs = zip(self.image_encoders, features.images, strict=True)
+        return Features(features.vector, [encode(image) for encode, image in pairs])
 
 
 class BesideShared(EncodedInputs):
@@ -39,7 +39,7 @@ class BesideShared(EncodedInputs):
 
     def __init__(self, parts: Sequence[Part], settings: Settings, shared: SharedInputs) -> None:
         super().__init__([part for part in parts if part.kind != "image"], settings)
-        self.vector_width, self.map_widths = self.width, shared.map_widths
+        self.vector_width, self.image_count = self.width, shared.image_count
 
 
 def actor_inputs(spaces: Spaces, settings: Settings) -> Inputs:

@@ -3,7 +3,6 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from learners.networks.images import Convolutions
 from learners.networks.recurrent import STATE_WIDTH
 from tests.helpers import CUDA
 from tests.learners.common import (
@@ -34,11 +33,11 @@ def test_the_recurrent_encoder_is_torchs_gru_over_the_steps_in_order():
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
-def test_an_update_convolves_each_batch_of_images_once(algo):
+def test_an_update_encodes_each_batch_of_images_once(algo):
     learner = make_learner(algo, CAMERA, history=2, shared_encoder=True, policy_delay=1)
-    (convolutions,) = (one for one in learner.modules() if isinstance(one, Convolutions))
+    (encoder,) = learner.policy().inputs.image_encoders
     calls = []
-    convolutions.register_forward_hook(lambda *_: calls.append(1))
+    encoder.register_forward_hook(lambda *_: calls.append(1))
     learner.update(make_batch(learner))
     assert len(calls) == 2  # the observations, and the next ones
 
