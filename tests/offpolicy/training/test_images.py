@@ -75,7 +75,7 @@ def test_mujoco_renders_with_no_display_and_no_setting(monkeypatch):
     words = small_words(hopper, "env.num_envs=2", "eval.episodes=1", "eval.video=true")
     with Command("train", "pixels", *words, "eval.max_steps=8") as command:
         assert command.finish() == 0, command.stderr
-    frames = stored_replay()[:]["next_obs"].float()
+    frames = stored_replay()[:]["next_obs"]["obs"].float()
     assert frames.shape[1:] == (3, 32, 32, 3)
     assert frames.std() > 10
     assert frames.diff(dim=1)[:, -1].flatten(1).any(1).float().mean() > 0.9
