@@ -2,8 +2,8 @@
 
     python -m benchmarks.observations [pixels] [history] [--jobs N]
 
-Results are kept as `benchmarks.learning` keeps them. The runs from pixels are timed, so they go one
-at a time and need a quiet machine.
+Results are kept as `benchmarks.learning` keeps them. The runs from pixels are timed, on one thread
+each, so leave a core free for every job.
 """
 
 import json
@@ -55,17 +55,18 @@ def from_pixels(task: str, seed: int) -> Result:
     def measure() -> Result:
         with tempfile.TemporaryDirectory() as scratch:
             start = time.perf_counter()
-            offpolicy(f"train {command} seed={seed} run_dir=run", scratch)
+            offpolicy(f"train {command} seed={seed} run_dir=run threads=1", scratch)
             timing = {"seconds": time.perf_counter() - start, "machine": hardware()}
             return json.loads(offpolicy(f"eval run --json --episodes {EPISODES}", scratch)) | timing
 
     return remembered(command, seed, measure)
 
 
-def pixels(_: Executor) -> str:
+def pixels(pool: Executor) -> str:
     rows, machines = [], set()
+    runs = {task: pool.map(partial(from_pixels, task), SEEDS) for task in PIXEL_TASKS}
     for task, published in PIXEL_TASKS.items():
-        results = [from_pixels(task, seed) for seed in SEEDS]
+        results = list(runs[task])
         minutes = number(max(result["seconds"] for result in results) / 60)
         rows.append([task, *listed([one["mean_return"] for one in results]), published, minutes])
         machines |= {result["machine"] for result in results}
