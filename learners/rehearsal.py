@@ -19,6 +19,7 @@ def rehearse(make: Callable[[int], ActorCritic], batch: Batch, may_draw: bool) -
     """`make` builds the learner from a seed. The batch's values do not matter."""
     learner = make(0)
     _require_all_trained(learner)
+    _require_results(make(0), batch)
     before = _generators()
     for _ in range(learner.settings.policy_delay):
         _require_scalars(metrics := learner.update(batch), len(batch["rewards"]))
@@ -64,6 +65,39 @@ def _require_all_trained(learner: ActorCritic) -> None:
                 f"nothing trains its parameter {name}. Put it into algo.network or algo.encoder, "
                 "or freeze it with requires_grad_(False)"
             )
+
+
+def _require_results(learner: Any, batch: Batch) -> None:
+    """Call the `compute_` methods alone. In a step, a wrong result fails far from its cause."""
+    if not hasattr(learner, "compute_target"):
+        return
+    learner.begin_update()
+    batch = learner.with_noise(batch)
+    given = batch, *learner.states(batch)
+    with torch.no_grad():
+        target = learner.compute_target(*given)
+    shape = (len(batch["rewards"]), *filter(None, [learner.settings.atoms]))
+    if target is None or (torch.is_tensor(target) and target.shape[-len(shape) :] != shape):
+        raise UnusablePartError(
+            f"its compute_target gives {_described(target)}, and must give the shape {list(shape)}"
+        )
+    for name, more in (("compute_critic_loss", [target]), ("compute_actor_loss", [])):
+        match getattr(learner, name)(*given, *more):
+            case (torch.Tensor() as loss, dict()) if loss.numel() != 1:
+                problem = f"a loss that is {_described(loss)}. Take the mean"
+            case (torch.Tensor() as loss, dict()) if not loss.requires_grad:
+                problem = "a loss without a gradient. Leave out detach() and torch.no_grad()"
+            case (torch.Tensor(), dict()):
+                continue
+            case other:
+                problem = f"{_described(other)}. Return the loss and a dict of metrics"
+        raise UnusablePartError(f"its {name} gives {problem}")
+
+
+def _described(value: Any) -> str:
+    if torch.is_tensor(value):
+        return f"a tensor of the shape {list(value.shape)}"
+    return "nothing" if value is None else f"a {type(value).__name__}"
 
 
 def _require_scalars(metrics: Metrics, rows: int) -> None:

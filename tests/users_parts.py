@@ -180,6 +180,28 @@ class LogsRows(SAC):
         return loss, metrics | {"paid": batch["rewards"]}
 
 
+class LossByRow(SAC):
+    def compute_actor_loss(self, batch, state, next_state):
+        loss, metrics = super().compute_actor_loss(batch, state, next_state)
+        return loss + self.policy_actions(state).square().sum(-1), metrics
+
+
+class LossAlone(SAC):
+    def compute_critic_loss(self, *given):
+        return super().compute_critic_loss(*given)[0]
+
+
+class DetachedLoss(SAC):
+    def compute_actor_loss(self, *given):
+        loss, metrics = super().compute_actor_loss(*given)
+        return loss.detach(), metrics
+
+
+class TargetColumn(SAC):
+    def compute_target(self, *given):
+        return super().compute_target(*given)[:, None]
+
+
 class Misspelt(SAC):
     def compute_target(self, batch, state, next_state):
         return batch["reward"]

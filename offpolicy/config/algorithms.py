@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from offpolicy.config.spelling import did_you_mean
 from offpolicy.errors import ConfigError
 
 PAPER_POLICY_DELAY = {"sac": 1, "td3": 2}
@@ -21,11 +22,13 @@ def users_class(key: str, name: str) -> type:
 
     module, _, attribute = name.partition(":")
     try:
-        kind = getattr(import_user_module(module, key), attribute, None)
+        imported = import_user_module(module, key)
     except UnusableEnvError as error:
         raise ConfigError(str(error)) from None
-    if not isinstance(kind, type):
-        raise ConfigError(f"{key} is {name}, but {module} has no class {attribute}")
+    if not isinstance(kind := getattr(imported, attribute, None), type):
+        classes = [known for known, value in vars(imported).items() if isinstance(value, type)]
+        hint = did_you_mean(attribute, classes)
+        raise ConfigError(f"{key} is {name}, but {module} has no class {attribute}{hint}")
     return kind
 
 

@@ -5,5 +5,6 @@ from collections.abc import Iterable
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word.lower()[:100], list(choices), 1)
-    return f"; did you mean {close[0]}?" if close else ""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower()[:100], by_lower_case, 1)
+    return f"; did you mean {by_lower_case[close[0]]}?" if close else ""
