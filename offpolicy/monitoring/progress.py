@@ -81,7 +81,7 @@ def advice(config: Config, seconds: float, learner_waited: float, collectors_wai
         shares = f"the learner waited {learner:.0%} of the time, the collectors {collectors:.0%}"
     else:
         collectors = 1 - learner
-        shares = f"collecting took {learner:.0%} of the time, while the learner waited"
+        shares = f"learning took {collectors:.0%} of the time, and collecting {learner:.0%}"
     if count and min(learner, collectors) > 0.25:
         return f"{shares}: raise collectors.max_lead, so that both can work at once"
     if learner <= collectors:

@@ -182,9 +182,8 @@ class RunBuilder:
         )
         self._start_collectors(setup, metrics, self._tracer(run))
         precision = "bf16" if settings.bf16 else "fp32"
-        self.description = (
-            f"{config.algo.name.rpartition(':')[2].upper()} on {device} in {precision}"
-        )
+        name = config.algo.name.partition(":")[2] or config.algo.name.upper()
+        self.description = f"{name} on {device} in {precision}"
         return run
 
     def _evaluation_envs(self, spaces: Spaces) -> Envs | None:
