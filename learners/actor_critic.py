@@ -15,6 +15,7 @@ from learners.blocks import unstack
 from learners.interface import DEMOS, Acceleration, Batch, Head, Metrics, RunnerPlan, Spaces
 from learners.losses.cloning import with_cloning
 from learners.losses.values import CategoricalValues, ScalarValues
+from learners.networks.batch_norm import unit_weights
 from learners.networks.critics import Critics
 from learners.networks.inputs import Features
 from learners.networks.network import Network
@@ -91,10 +92,11 @@ class ActorCritic(nn.Module):
             critic = size_of(Critics(inputs, spaces, settings))
         # A forward pass counts 1, and with gradients for its inputs 2, and for its weights too 3.
         delay, drawn = settings.policy_delay, settings.drawn_critics / settings.critics or 1
-        flops = (drawn + 3 + 2 / delay) * critic.flops_per_row
-        flops += (1 + 3 / delay) * actor.flops_per_row + (1 + 3) * shared.flops_per_row
+        batches = 2 if settings.batch_norm else 1  # each pass for the critics takes the other too
+        flops = (batches * (drawn + 3) + 2 / delay) * critic.flops_per_row
+        flops += (batches + 3 / delay) * actor.flops_per_row + (1 + 3) * shared.flops_per_row
         parameters, _, activations = map(sum, zip(shared, actor, critic, strict=True))
-        return Size(int(parameters), flops, int(activations))
+        return Size(int(parameters), flops, batches * int(activations))
 
     def _build_networks(self) -> None:
         spaces, settings = self.spaces, self.settings
@@ -109,7 +111,8 @@ class ActorCritic(nn.Module):
         limits = settings.max_grad_norm, settings.weight_decay
         self.actor_optimizer = Adam(self.actor.parameters(), *limits)
         shared = self.acting.inputs.parameters()  # none, without `shared_encoder`
-        self.critic_optimizer = Adam([*self.critic.parameters(), *shared], *limits)
+        trained = [*self.critic.parameters(), *shared]
+        self.critic_optimizer = Adam(trained, *limits, unit_weights(self.critic))
 
     def build(self) -> None:
         """Add the algorithm's own state."""
@@ -180,6 +183,18 @@ class ActorCritic(nn.Module):
     def q_values(self, state: State, actions: Tensor) -> Tensor:
         """[critics, batch], for scalar and categorical critics alike."""
         return self.values.q(self.critic(state.critic, actions))
+
+    def fitted_outputs(self, batch: Batch, state: State, next_state: State) -> Tensor:
+        """The critics' outputs for the batch's own actions."""
+        beside = None
+        if self.settings.batch_norm:
+            with torch.no_grad():
+                beside = next_state.critic, self.next_actions(batch, next_state)
+        return self.critic(state.critic, batch["actions"], beside=beside)
+
+    def next_actions(self, batch: Batch, next_state: State) -> Tensor:
+        """Those at which the targets are taken."""
+        raise NotImplementedError
 
     def add_cloning(
         self, loss: Tensor, values: Tensor, outputs: Tensor, batch: Batch

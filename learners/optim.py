@@ -24,8 +24,11 @@ class Adam(nn.Module):
         parameters: Iterable[Tensor],
         max_grad_norm: float | None = None,
         weight_decay: float = 0.0,
+        unit_weights: Iterable[Tensor] = (),
     ) -> None:
+        """Each column of the `unit_weights` is scaled back to length 1 after a step."""
         super().__init__()
+        self.unit_weights = list(unit_weights)
         self.max_grad_norm, self.weight_decay = max_grad_norm, weight_decay
         self.trained = [parameter for parameter in parameters if parameter.requires_grad]
         self.register_buffer("steps", torch.zeros(()))
@@ -47,6 +50,8 @@ class Adam(nn.Module):
                     parameter.mul_(kept)
             self.steps.add_(1)
             adam_step(self.trained, gradients, moments[::2], moments[1::2], self.steps, lr)
+            for weight in self.unit_weights:
+                weight.mul_(weight.square().sum(-2, keepdim=True).rsqrt())
 
     def drop_tiny_moments(self) -> None:
         """A dead unit's moments decay into denormal numbers, on which a CPU is slow."""

@@ -37,16 +37,20 @@ class SAC(ActorCritic):
         polyak_update(self.target_critic, self.critic, self.averaging_period.rate(self.tau))
         return detached(metrics)
 
+    def next_actions(self, batch: Batch, next_state: State) -> Tensor:
+        return self.policy_actions(next_state, batch["noise"][1])
+
     def compute_target(self, batch: Batch, state: State, next_state: State) -> Tensor:
         action, log_prob = squashed_gaussian(self.actor(next_state.actor), batch["noise"][1])
-        next_q = self.target_critic(next_state.critic, action, batch.get("members"))
+        fitted = state.critic, batch["actions"]
+        next_q = self.target_critic(next_state.critic, action, batch.get("members"), beside=fitted)
         bonus = -self.temperature.alpha() * log_prob if self.settings.entropy_backup else 0.0
         return self.values.target(batch, next_q, self.gamma, bonus)
 
     def compute_critic_loss(
         self, batch: Batch, state: State, next_state: State, target: Tensor
     ) -> tuple[Tensor, Metrics]:
-        q = self.critic(state.critic, batch["actions"])
+        q = self.fitted_outputs(batch, state, next_state)
         loss, errors = self.values.loss(q, target, batch.get("weights"))
         return 0.5 * loss, self.values.metrics(q, errors)
 

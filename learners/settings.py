@@ -97,6 +97,7 @@ class Settings:
     normalize_rewards: bool = setting(False, "whether rewards are rescaled", Role.NETWORKS)
     critic_activation: Activation = setting("relu", "the critics' activation", Role.NETWORKS)
     layer_norm: bool = setting(False, "whether the critics normalise layers", Role.NETWORKS)
+    batch_norm: bool = setting(False, "whether the critics normalise by batch", Role.NETWORKS)
     pessimism: float = setting(1.0, "the weight of the critics' minimum", SHARE, Role.HOST)
     atoms: int | None = setting(None, "a categorical critic's size", at_least(2), Role.NETWORKS)
     value_limit: float = setting(25.0, "the atoms' range", POSITIVE, Role.NETWORKS, Role.HOST)

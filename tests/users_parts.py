@@ -202,6 +202,12 @@ class TargetColumn(SAC):
         return super().compute_target(*given)[:, None]
 
 
+class OwnCriticLoss(SAC):
+    def compute_critic_loss(self, batch, state, next_state, target):
+        errors = self.q_values(state, batch["actions"]) - target
+        return errors.square().mean(), {"errors": errors.abs().mean(0)}
+
+
 class Misspelt(SAC):
     def compute_target(self, batch, state, next_state):
         return batch["reward"]

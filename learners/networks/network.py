@@ -31,8 +31,11 @@ class Network(nn.Module):
     def forward(
         self, features: Features, actions: Tensor | None = None, member: Member = None
     ) -> Tensor:
+        return self.mlp(self.encode(features, actions), member)
+
+    def encode(self, features: Features, actions: Tensor | None) -> Tensor:
         columns = self.encoders(features) + ([] if actions is None else [actions])
-        return self.mlp(columns[0] if len(columns) == 1 else torch.cat(columns, dim=1), member)
+        return columns[0] if len(columns) == 1 else torch.cat(columns, dim=1)
 
     def numpy_form(self) -> NumpyTrunk | None:
         return None if self.encoders else self.mlp.numpy_form()

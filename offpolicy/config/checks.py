@@ -119,6 +119,8 @@ def _algorithm_problems(config: Config) -> Iterator[tuple[str, str]]:
     if config.algo.damp_sparse_obs and not config.algo.normalize_obs:
         remedy = "set algo.normalize_obs=true, or algo.damp_sparse_obs=false"
         yield "algo.damp_sparse_obs", f"algo.damp_sparse_obs is part of normalising; {remedy}"
+    if config.algo.batch_norm and "algo.network" in users_modules(config.algo):
+        yield "algo.batch_norm", "algo.batch_norm cannot change a network of your own; use false"
     for key in ("algo.hidden", "algo.actor_hidden"):
         widths = value_of(config, key)
         if config.algo.network == "residual" and widths is not None and len(widths) < 2:

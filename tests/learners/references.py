@@ -3,6 +3,7 @@
 They share no code with ours. They take only its first weights, and the same batch and noise.
 """
 
+import copy
 import math
 import warnings
 from dataclasses import replace
@@ -15,27 +16,69 @@ from torch.optim.lr_scheduler import ConstantLR, CosineAnnealingLR, LinearLR
 RUN_LENGTH = 6  # in updates
 
 
-class Block(nn.Sequential):
+class Added(nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+class Block(Added):
     """Lee et al. 2025, arXiv:2410.09754, section 4, with no gain in the normalisation."""
 
     def __init__(self, widen, narrow):
         super().__init__(norm_before(widen), widen, nn.ReLU(), narrow)
-
-    def forward(self, x):
-        return x + super().forward(x)
 
 
 def norm_before(linear):
     return nn.LayerNorm(linear.in_features, elementwise_affine=False)
 
 
+def linear_of(dense, member):
+    weight, bias = (x if member is None else x[member] for x in (dense.weight, dense.bias))
+    linear = nn.Linear(*weight.shape)
+    linear.load_state_dict({"weight": weight.T, "bias": bias[0]})
+    return linear
+
+
+class BatchNorm(nn.BatchNorm1d):
+    """torch's, but its running variance is that of the batch as it is, with no correction."""
+
+    def forward(self, x):
+        if not self.training:
+            return super().forward(x)
+        self.running_mean.lerp_(x.detach().mean(0), 0.1)
+        self.running_var.lerp_(x.detach().var(0, correction=0), 0.1)
+        return nn.functional.batch_norm(x, None, None, self.weight, self.bias, True, eps=self.eps)
+
+
+def batch_norm_copy(trunk, member):
+    layers = []
+    for ours in trunk.layers:
+        linear = nn.Linear(*ours.weight[member].shape, bias=False)
+        linear.load_state_dict({"weight": ours.weight[member].T})
+        norm = BatchNorm(linear.out_features, eps=1e-3)
+        names = {
+            "weight": "gain",
+            "bias": "bias",
+            "running_mean": "mean",
+            "running_var": "variance",
+        }
+        state = {theirs: getattr(ours, name)[member, 0] for theirs, name in names.items()}
+        norm.load_state_dict(state, strict=False)
+        layers.append([linear, norm, nn.ReLU()])
+    last = linear_of(trunk.last, member)
+    if not trunk.residual:
+        return nn.Sequential(*(part for layer in layers for part in layer), last)
+    blocks = (Added(*a, *b) for a, b in zip(layers[1::2], layers[2::2], strict=True))
+    rms = nn.RMSNorm(last.in_features, eps=1e-3, elementwise_affine=False)
+    return nn.Sequential(*layers[0][:2], *blocks, rms, last)
+
+
 def copy_of(network, member=None):
+    if type(network.mlp).__name__ == "BatchNormTrunk":
+        return batch_norm_copy(network.mlp, member)
     layers = []
     for dense in network.mlp.layers:
-        weight, bias = (x if member is None else x[member] for x in (dense.weight, dense.bias))
-        linear = nn.Linear(*weight.shape)
-        linear.load_state_dict({"weight": weight.T, "bias": bias[0]})
-        layers += [linear, nn.ReLU()]
+        layers += [linear_of(dense, member), nn.ReLU()]
     if type(network.mlp).__name__ == "Residual":
         first, *inner, last = layers[::2]
         return nn.Sequential(first, *map(Block, inner[::2], inner[1::2]), norm_before(last), last)
@@ -91,14 +134,26 @@ class Reference:
         if self.settings.max_grad_norm and name in self.nets:
             nn.utils.clip_grad_norm_(self.nets[name].parameters(), self.settings.max_grad_norm)
         self.adams[name].step()
+        if name == "q" and self.settings.batch_norm:
+            for layer in self.nets.q.modules():
+                if isinstance(layer, nn.Linear) and layer.bias is None:
+                    layer.weight.data /= layer.weight.data.norm(dim=1, keepdim=True)
 
-    def q(self, name, obs, action=None):
+    def q(self, critics, obs, action=None):
         if action is None:
-            return torch.stack([critic(obs) for critic in self.nets[name]])
-        return torch.stack([one(torch.cat([obs, action], 1))[:, 0] for one in self.nets[name]])
+            return torch.stack([critic(obs) for critic in critics])
+        return torch.stack([one(torch.cat([obs, action], 1))[:, 0] for one in critics])
+
+    def both_q(self, name, batch, next_action):
+        """Of the batch and of the next pairs, in one pass (Bhatt et al. 2024, figure 2)."""
+        obs = torch.cat([batch["obs"], batch["next_obs"]])
+        actions = None if next_action is None else torch.cat([batch["actions"], next_action])
+        # The targets' running statistics are never read, so they need not move.
+        critics = self.nets.q if name == "q" else copy.deepcopy(self.nets[name])
+        return self.q(critics.train(), obs, actions).chunk(2, dim=1)
 
     def next_q(self, batch, action=None):
-        q = self.q("target_q", batch["next_obs"], action)
+        _, q = self.both_q("target_q", batch, action)
         if self.settings.target_critics:
             assert len(set(batch["members"].tolist())) == self.settings.target_critics
             q = q[batch["members"]]
@@ -147,10 +202,11 @@ class SAC(Reference):
         next_value = self.next_q(batch, next_action)
         if self.settings.entropy_backup:
             next_value = next_value - alpha * next_log_pi
-        metrics = self.fit_critics(batch, self.q("q", obs, batch["actions"]), next_value, 0.5)
+        q, _ = self.both_q("q", batch, next_action.detach())
+        metrics = self.fit_critics(batch, q, next_value, 0.5)
         if train_actor:
             action, log_pi = self.act(obs, batch["noise"][0])
-            q = self.actors_q(self.q("q", obs, action))
+            q = self.actors_q(self.q(self.nets.q.eval(), obs, action))
             errors = (self.act(obs, 0.0)[0] - batch["actions"]) ** 2
             metrics |= self.fit_actor(batch, (alpha * log_pi - q).mean(), q, errors)
             # As in the authors' code, the step is taken in log alpha.
@@ -168,9 +224,10 @@ class TD3(Reference):
         noise = (self.settings.target_noise * batch["noise"][0]).clamp(-clip, clip)
         next_action = (self.nets.target_actor(batch["next_obs"]).tanh() + noise).clamp(-1, 1)
         next_q = self.next_q(batch, next_action)
-        metrics = self.fit_critics(batch, self.q("q", obs, batch["actions"]), next_q, 1.0)
+        q, _ = self.both_q("q", batch, next_action.detach())
+        metrics = self.fit_critics(batch, q, next_q, 1.0)
         if train_actor:
-            q = self.q("q", obs, action := self.nets.actor(obs).tanh())[0]
+            q = self.q(self.nets.q.eval(), obs, action := self.nets.actor(obs).tanh())[0]
             metrics |= self.fit_actor(batch, -q.mean(), q, (action - batch["actions"]) ** 2)
             self.average("q", "actor")
         return metrics
@@ -185,7 +242,7 @@ class DiscreteSAC(Reference):
         next_value = (next_pi.probs * self.next_q(batch)).sum(1)
         if self.settings.entropy_backup:
             next_value = next_value + alpha * next_pi.entropy()
-        q = self.q("q", obs)
+        q = self.q(self.nets.q.eval(), obs)
         taken = q[:, torch.arange(len(obs)), batch["actions"]]
         metrics = self.fit_critics(batch, taken, next_value, 0.5)
         if train_actor:

@@ -102,6 +102,11 @@ def test_a_categorical_critic_learns_the_same_values(algo, kind, value):
     assert learn(algo, kind, parts, "algo.pessimism=0.5")(0) == pytest.approx(value, abs=0.5)
 
 
+def test_critics_that_are_normalised_by_batch_learn_the_same_values():
+    q = learn("sac", "five steps", "algo.batch_norm=true")
+    assert q(0) == pytest.approx(1 / (1 - 0.9 * 0.8), abs=0.5)
+
+
 def test_normalised_rewards_change_the_values_and_not_the_logs():
     q = learn("td3", "time limit", "algo.gamma=0.5", "algo.normalize_rewards=true")
     assert q(0) == pytest.approx(10, abs=0.3)  # 2 without them

@@ -71,6 +71,12 @@ def test_each_setting_is_that_of_its_paper(algo, part):
     check_against_reference(make_learner(algo, **SETTINGS | PARTS[part]))
 
 
+@pytest.mark.parametrize("part", ["five critics", "residual"])
+@pytest.mark.parametrize("algo", ["sac", "td3"])
+def test_batch_normalisation_is_that_of_its_papers(algo, part):
+    check_against_reference(make_learner(algo, batch_norm=True, **SETTINGS | PARTS[part]))
+
+
 @pytest.mark.parametrize("part", list(PARTS)[3:])
 def test_that_check_fails_if_the_reference_lacks_the_setting(part):
     *_, name = PARTS[part]

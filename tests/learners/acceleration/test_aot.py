@@ -31,7 +31,7 @@ def accelerated(learner, **changes):
 def test_compiled_and_eager_updates_agree(algo, observation):
     parts = {
         "sac": {"network": "residual"},
-        "td3": EVERY_PART | {"atoms": 11},
+        "td3": EVERY_PART | {"atoms": 11, "batch_norm": True},
         "discrete": {"history": 2, "encoder": "gru", "shared_encoder": True},
     }[algo]
     builder = make_learner(algo, observation, **parts)

@@ -53,11 +53,13 @@ def test_a_mostly_silent_input_is_damped_and_a_busy_one_is_not():
     torch.testing.assert_close(normalizer(rows).std(0, correction=0), T([1, 0.25, 0]))
 
 
+@pytest.mark.parametrize("batch_norm", [False, True])
 @pytest.mark.parametrize("name", ["float64", "channels last"])
-def test_the_size_is_that_of_the_built_networks_and_of_a_real_update(name):
+def test_the_size_is_that_of_the_built_networks_and_of_a_real_update(name, batch_norm):
     from torch.utils.flop_counter import FlopCounterMode
 
-    learner = make_learner("sac", OBSERVATION_SPACES[name], hidden=(128, 128), atoms=51)
+    settings = {"hidden": (128, 128), "atoms": 51, "batch_norm": batch_norm}
+    learner = make_learner("sac", OBSERVATION_SPACES[name], **settings)
     size = learner.size(learner.spaces, learner.settings)
     trained = [*learner.actor.parameters(), *learner.critic.parameters()]
     assert size.parameters == sum(tensor.numel() for tensor in trained)
