@@ -28,13 +28,12 @@ def stored_policy(arguments: argparse.Namespace) -> tuple[Config, ActingPolicy, 
 def opened_envs(env_setup: EnvSetup, spaces: Spaces) -> Iterator[Envs]:
     from threadpoolctl import threadpool_limits
 
-    from collectors.support.machine import usable_cores
     from offpolicy.collection.failures import attribute_errors_to
     from offpolicy.evaluation.evaluator import check_env_fits
 
     with attribute_errors_to("the env"):
         envs = env_setup.build()
-    # NumPy starts a thread for each CPU, whatever the container's quota.
-    with closing(envs), threadpool_limits(usable_cores()):
+    # As in a collector. Between such small steps, further threads only spin on a run's cores.
+    with closing(envs), threadpool_limits(1):
         check_env_fits(envs.spaces, spaces)
         yield envs
