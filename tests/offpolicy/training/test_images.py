@@ -47,8 +47,12 @@ def test_with_keys_the_critics_may_see_the_state_beside_the_picture():
         "env.id=null", "pixels", "env.actor_keys=pixels", *small_words()[4:], make_env=Painted
     )
     row = stored_replay()[1]
-    assert row["obs"].keys() == {"pixels"}
-    assert row["critic"]["state"][:, 0].tolist() == [0, 0, 2]
+    assert row["obs"].keys() == {"pixels", "history_actions"}
+    assert row["critic"]["state"][:, 0].tolist() == [
+        0,
+        0,
+        4,
+    ]  # the preset holds an action for 4 frames
 
 
 def test_a_window_shows_the_policys_picture_enlarged(monkeypatch):
