@@ -184,15 +184,15 @@ class ActorCritic(nn.Module):
         """[critics, batch], for scalar and categorical critics alike."""
         return self.values.q(self.critic(state.critic, actions))
 
-    def fitted_outputs(self, batch: Batch, state: State, next_state: State) -> Tensor:
+    def _fitted_outputs(self, batch: Batch, state: State, next_state: State) -> Tensor:
         """The critics' outputs for the batch's own actions."""
         beside = None
         if self.settings.batch_norm:
             with torch.no_grad():
-                beside = next_state.critic, self.next_actions(batch, next_state)
+                beside = next_state.critic, self._next_actions(batch, next_state)
         return self.critic(state.critic, batch["actions"], beside=beside)
 
-    def next_actions(self, batch: Batch, next_state: State) -> Tensor:
+    def _next_actions(self, batch: Batch, next_state: State) -> Tensor:
         """Those at which the targets are taken."""
         raise NotImplementedError
 

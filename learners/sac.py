@@ -37,7 +37,7 @@ class SAC(ActorCritic):
         polyak_update(self.target_critic, self.critic, self.averaging_period.rate(self.tau))
         return detached(metrics)
 
-    def next_actions(self, batch: Batch, next_state: State) -> Tensor:
+    def _next_actions(self, batch: Batch, next_state: State) -> Tensor:
         return self.policy_actions(next_state, batch["noise"][1])
 
     def compute_target(self, batch: Batch, state: State, next_state: State) -> Tensor:
@@ -50,7 +50,7 @@ class SAC(ActorCritic):
     def compute_critic_loss(
         self, batch: Batch, state: State, next_state: State, target: Tensor
     ) -> tuple[Tensor, Metrics]:
-        q = self.fitted_outputs(batch, state, next_state)
+        q = self._fitted_outputs(batch, state, next_state)
         loss, errors = self.values.loss(q, target, batch.get("weights"))
         return 0.5 * loss, self.values.metrics(q, errors)
 

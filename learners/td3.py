@@ -38,12 +38,12 @@ class TD3(ActorCritic):
             polyak_update(self.target_actor, self.actor, tau)
         return detached(metrics)
 
-    def next_actions(self, batch: Batch, next_state: State) -> Tensor:
+    def _next_actions(self, batch: Batch, next_state: State) -> Tensor:
         action, noise = self.target_actor(next_state.actor).tanh(), batch["noise"][0]
         return smooth_target_action(action, noise, self.target_noise, self.target_noise_clip)
 
     def compute_target(self, batch: Batch, state: State, next_state: State) -> Tensor:
-        action = self.next_actions(batch, next_state)
+        action = self._next_actions(batch, next_state)
         fitted = state.critic, batch["actions"]
         next_q = self.target_critic(next_state.critic, action, batch.get("members"), beside=fitted)
         return self.values.target(batch, next_q, self.gamma)
@@ -51,7 +51,7 @@ class TD3(ActorCritic):
     def compute_critic_loss(
         self, batch: Batch, state: State, next_state: State, target: Tensor
     ) -> tuple[Tensor, Metrics]:
-        q = self.fitted_outputs(batch, state, next_state)
+        q = self._fitted_outputs(batch, state, next_state)
         loss, errors = self.values.loss(q, target, batch.get("weights"))
         return loss, self.values.metrics(q, errors)
 

@@ -100,7 +100,7 @@ class Deletion(ast.NodeTransformer):
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_that_check_fails_without_any_one_line_of_the_step(algo, monkeypatch):
     kind = type(make_learner(algo))
-    methods = [name for name in vars(kind) if name == "step" or name.startswith("compute_")]
+    methods = [name for name in vars(kind) if name.startswith(("step", "compute_", "_next_"))]
     source = textwrap.dedent("".join(inspect.getsource(vars(kind)[name]) for name in methods))
     statements = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt))
     lines = {node.lineno for node in statements if not isinstance(node, ast.FunctionDef)}
@@ -112,7 +112,8 @@ def test_that_check_fails_without_any_one_line_of_the_step(algo, monkeypatch):
             monkeypatch.setattr(kind, name, names[name])
         try:
             check_against_reference(make_learner(algo, **SETTINGS, bc_weight=0.4))
-        except (AssertionError, AttributeError, NameError, TypeError):
+            check_against_reference(make_learner(algo, **SETTINGS, batch_norm=algo != "discrete"))
+        except (AssertionError, AttributeError, NameError, RuntimeError, TypeError):
             continue
         survivors.append(line)
     assert survivors == [0]
