@@ -27,12 +27,13 @@ class DiscreteSAC(ActorCritic):
 
         with torch.no_grad():
             next_log_probs = self.actor(next_state.actor).log_softmax(-1)
-            next_q = self.target_critic(next_state.critic, member=batch.get("members"))
+            members, fitted = batch.get("members"), (state.critic, None)
+            next_q = self.target_critic(next_state.critic, member=members, beside=fitted)
             bonus = -alpha * next_log_probs if self.settings.entropy_backup else 0.0
             next_value = (next_log_probs.exp() * (self.values.joint_q(next_q) + bonus)).sum(-1)
             target = self.values.bootstrap(batch, next_value, self.gamma)
 
-        every_q = self.critic(state.critic)
+        every_q = self.critic(state.critic, beside=(next_state.critic, None))
         taken = batch["actions"][None, :, None].expand(len(every_q), -1, 1)
         q = every_q.gather(-1, taken).squeeze(-1)
         squared_error, errors = self.values.loss(q, target, batch.get("weights"))

@@ -57,7 +57,7 @@ class BatchNormTrunk(Trunk):
         self.residual = settings.network == "residual"
         if self.residual:
             stream, *inner = widths
-            widths = [stream, *(width for size in inner for width in (size, stream))]
+            widths = [stream, *(width for size in inner or [stream] for width in (size, stream))]
         self.activation = ACTIVATIONS[settings.critic_activation]()
         self.layers = nn.ModuleList(
             NormalizedDense(*shape, settings.critics, settings.bf16 and index > 0)

@@ -27,7 +27,7 @@ class Critics(Network):
         features: Features,
         actions: Tensor | None = None,
         member: Member = None,
-        beside: tuple[Features, Tensor] | None = None,
+        beside: tuple[Features, Tensor | None] | None = None,
     ) -> Tensor:
         """`beside` are states and actions that only share the batch, if it is normalised."""
         x = self.encode(features, actions)

@@ -103,6 +103,7 @@ class Residual(Trunk):
     """Blocks that each normalise a stream and add to it, as in SimBa (Lee et al. 2025).
 
     `sizes` are the inputs, the stream's width, the width inside each block, and the outputs.
+    A single width serves for the stream and for one block.
     """
 
     def __init__(
@@ -116,7 +117,7 @@ class Residual(Trunk):
         inputs, width, *inner, outputs = sizes
         self.activation = ACTIVATIONS[activation]()
         self.layers = nn.ModuleList([Dense(inputs, width, members, False)])
-        for size in inner:
+        for size in inner or [width]:
             self.layers += [Dense(width, size, members, bf16), Dense(size, width, members, bf16)]
         self.layers.append(Dense(width, outputs, members, False))
 

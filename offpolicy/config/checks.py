@@ -10,7 +10,7 @@ from learners.settings import OUR_MODULES, users_modules
 from offpolicy.config.algorithms import BUILT_IN, require_torch_module, users_learner
 from offpolicy.config.demos import demos_problems
 from offpolicy.config.observations import observation_problems
-from offpolicy.config.schema import Config, value_of
+from offpolicy.config.schema import Config
 from offpolicy.config.simulators import library_problems
 from offpolicy.config.spelling import did_you_mean
 from offpolicy.errors import ConfigError
@@ -121,11 +121,6 @@ def _algorithm_problems(config: Config) -> Iterator[tuple[str, str]]:
         yield "algo.damp_sparse_obs", f"algo.damp_sparse_obs is part of normalising; {remedy}"
     if config.algo.batch_norm and "algo.network" in users_modules(config.algo):
         yield "algo.batch_norm", "algo.batch_norm cannot change a network of your own; use false"
-    for key in ("algo.hidden", "algo.actor_hidden"):
-        widths = value_of(config, key)
-        if config.algo.network == "residual" and widths is not None and len(widths) < 2:
-            cause = f"a residual network needs two widths or more in {key}"
-            yield key, f"{cause}: the stream's, and then one for the inside of each block"
     if (drawn := config.algo.target_critics or 0) > (critics := config.algo.critics):
         cause = f"algo.target_critics ({drawn}) is above algo.critics ({critics})"
         yield "algo.target_critics", f"{cause}, from which they are drawn; lower it, or use null"

@@ -55,8 +55,6 @@ def check_config_fits(config: Config, info: EnvInfo) -> Size:
     size = learner_size(config, spaces)
     if config.algo.atoms and spaces.discrete:
         raise ConfigError("algo.atoms needs continuous actions, and these are Discrete; use null")
-    if config.algo.batch_norm and spaces.discrete:
-        raise ConfigError("algo.batch_norm needs continuous actions, not Discrete ones; use false")
     if info.num_envs > config.replay.capacity:
         raise ConfigError(f"replay.capacity is below the env's num_envs ({info.num_envs})")
     if cause := history_overflow(config, info.num_envs):

@@ -242,7 +242,7 @@ class DiscreteSAC(Reference):
         next_value = (next_pi.probs * self.next_q(batch)).sum(1)
         if self.settings.entropy_backup:
             next_value = next_value + alpha * next_pi.entropy()
-        q = self.q(self.nets.q.eval(), obs)
+        q, _ = self.both_q("q", batch, None)
         taken = q[:, torch.arange(len(obs)), batch["actions"]]
         metrics = self.fit_critics(batch, taken, next_value, 0.5)
         if train_actor:

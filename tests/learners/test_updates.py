@@ -72,7 +72,7 @@ def test_each_setting_is_that_of_its_paper(algo, part):
 
 
 @pytest.mark.parametrize("part", ["five critics", "residual"])
-@pytest.mark.parametrize("algo", ["sac", "td3"])
+@pytest.mark.parametrize("algo", ALGORITHMS)
 def test_batch_normalisation_is_that_of_its_papers(algo, part):
     check_against_reference(make_learner(algo, batch_norm=True, **SETTINGS | PARTS[part]))
 
@@ -112,7 +112,7 @@ def test_that_check_fails_without_any_one_line_of_the_step(algo, monkeypatch):
             monkeypatch.setattr(kind, name, names[name])
         try:
             check_against_reference(make_learner(algo, **SETTINGS, bc_weight=0.4))
-            check_against_reference(make_learner(algo, **SETTINGS, batch_norm=algo != "discrete"))
+            check_against_reference(make_learner(algo, **SETTINGS, batch_norm=True))
         except (AssertionError, AttributeError, NameError, RuntimeError, TypeError):
             continue
         survivors.append(line)

@@ -22,6 +22,15 @@ def test_a_shift_moves_each_image_and_repeats_its_edge():
     assert moved == [[[3, 4, 5], [6, 7, 8], [6, 7, 8]], [[0, 0, 1], [3, 3, 4], [6, 6, 7]]]
 
 
+@pytest.mark.parametrize("batch_norm", [False, True])
+def test_a_single_residual_width_makes_one_block(batch_norm):
+    one, two = (
+        make_learner("sac", network="residual", hidden=hidden, batch_norm=batch_norm)
+        for hidden in [(8,), (8, 8)]
+    )
+    torch.testing.assert_close(one.tensors(), two.tensors(), rtol=0, atol=0)
+
+
 def test_bf16_rounds_only_the_hidden_products():
     exact, rounded = make_learner("sac"), make_learner("sac", bf16=True)
     for learner in (exact, rounded):

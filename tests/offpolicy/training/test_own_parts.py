@@ -68,7 +68,6 @@ def test_a_subclass_has_its_algorithms_defaults():
     ("words", "message"),
     [
         ("algo.network=resdual", "did you mean residual?"),
-        ("algo.network=residual algo.hidden=64", "two widths or more"),
         ("algo.target_critics=3", "is above algo.critics"),
         ("algo.encoder=nowhere:Encoder", "cannot be imported"),
         ("algo.network=threading:Thread", "subclass of torch.nn.Module"),
@@ -91,7 +90,6 @@ def test_a_subclass_has_its_algorithms_defaults():
         (f"algo.name={PARTS}:LogRows", "did you mean LogsRows?"),
         (f"algo.name={PARTS}:OwnCriticLoss algo.batch_norm=true", "leaves out the statistics"),
         (f"algo.network={PARTS}:Squeezed algo.batch_norm=true", "a network of your own"),
-        ("algo.batch_norm=true env.id=CartPole-v1", "batch_norm needs continuous actions"),
         (f"algo.name={PARTS}:Misspelt", "users_parts.py"),
         (f"algo.name={PARTS}:Cautious env.id=CartPole-v1", "needs continuous actions"),
     ],
