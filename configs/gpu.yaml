@@ -1,21 +1,25 @@
-# For a GPU: many envs, large batches and a categorical critic, after FastTD3 and FastSAC.
+# For a GPU: many envs, large batches and wide residual networks, after FlashSAC.
 env:
   num_envs: 128
   vectorization: shmem  # use native for a simulator that is batched itself
 algo:
-  hidden: [768, 384, 192]
-  actor_hidden: [512, 256, 128]
-  batch_size: 8192
+  network: residual
+  batch_norm: true
+  hidden: [256, 1024, 1024]
+  actor_hidden: [128, 512, 512]
+  batch_size: 2048
   lr: 3e-4
-  tau: 0.125
+  tau: 0.01
   policy_delay: 2
+  n_step: 3
   normalize_obs: true
   damp_sparse_obs: true
   normalize_rewards: true
-  layer_norm: true
-  pessimism: 0.5
   atoms: 101
-  initial_alpha: 0.003
+  value_limit: 20
+  initial_alpha: 0.01
+  target_entropy_scale: 0.5  # a spread of 0.15 in each action
+  noise_hold: 2
 replay:
   capacity: 2_000_000
 train:
