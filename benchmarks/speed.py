@@ -218,7 +218,7 @@ def images() -> str:
 
 def encoders() -> str:
     by_side = []
-    for side, batch, steps in ((32, 128, 900), (84, 128, 500)):
+    for side, batch, steps in ((32, 128, 600), (84, 128, 400)):
         work = {"side": side, "batch": batch, "steps": steps}
         jobs = {one: job("images.training", stacked=one, **work) for one in (False, True)}
         shared, separate = (one["speed"] for one in alternate(jobs).values())
