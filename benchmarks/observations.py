@@ -8,7 +8,6 @@ each, so leave a core free for every job.
 
 import json
 import tempfile
-import time
 from concurrent.futures import Executor
 from functools import partial
 from statistics import fmean
@@ -17,8 +16,17 @@ import gymnasium as gym
 import numpy as np
 import onnxruntime
 
-from benchmarks.harness import hardware, number, table
-from benchmarks.runs import SEEDS, Result, offpolicy, publish_chosen, remembered
+from benchmarks.harness import number, table
+from benchmarks.runs import (
+    SEEDS,
+    Result,
+    listed,
+    measured_on,
+    offpolicy,
+    publish_chosen,
+    remembered,
+    timed_run,
+)
 from offpolicy import load_policy
 from offpolicy.config.loading import load
 from tests.envs import WithoutVelocities
@@ -45,33 +53,21 @@ HISTORY_TASKS = {
 }
 
 
-def listed(values: list[float]) -> list[str]:
-    return [", ".join(map(number, values)), number(fmean(values))]
-
-
 def from_pixels(task: str, seed: int) -> Result:
     command = f"pixels env.id=shimmy:dm_control/{task}-v0"
-
-    def measure() -> Result:
-        with tempfile.TemporaryDirectory() as scratch:
-            start = time.perf_counter()
-            offpolicy(f"train {command} seed={seed} run_dir=run threads=1", scratch)
-            timing = {"seconds": time.perf_counter() - start, "machine": hardware()}
-            return json.loads(offpolicy(f"eval run --json --episodes {EPISODES}", scratch)) | timing
-
-    return remembered(command, seed, measure)
+    return timed_run(command, seed, EPISODES)
 
 
 def pixels(pool: Executor) -> str:
-    rows, machines = [], set()
+    rows, everything = [], []
     runs = {task: pool.map(partial(from_pixels, task), SEEDS) for task in PIXEL_TASKS}
     for task, published in PIXEL_TASKS.items():
         results = list(runs[task])
         minutes = number(max(result["seconds"] for result in results) / 60)
         rows.append([task, *listed([one["mean_return"] for one in results]), published, minutes])
-        machines |= {result["machine"] for result in results}
+        everything += results
     header = ["Task", "Return by seed", "Mean", "DrQ-v2", "Longest run, minutes"]
-    return f"{table(header, rows)}\n\nMeasured on: {'; '.join(sorted(machines))}."
+    return f"{table(header, rows)}\n\n{measured_on(everything)}"
 
 
 def _played(env: gym.Env, run_dir: str, path: str, keyed: bool) -> Result:

@@ -6,11 +6,15 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
+from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from benchmarks.harness import ROOT, publish
+from benchmarks.harness import ROOT, hardware, number, publish
 
 RESULTS = ROOT / "benchmarks" / "results" / "learning.jsonl"
 OLD_MUJOCO = ROOT / "benchmarks" / ".fetch"
@@ -59,6 +63,30 @@ def remembered(command: str, seed: int, measure: Callable[[], Result]) -> Result
         print(json.dumps(result), file=file)
     print(result, file=sys.stderr, flush=True)
     return result
+
+
+def timed_run(command: str, seed: int, episodes: int) -> Result:
+    """The whole command's seconds, and its last policy's score on episodes that it never saw."""
+
+    def measure() -> Result:
+        with tempfile.TemporaryDirectory() as scratch:
+            start = time.perf_counter()
+            offpolicy(f"train {command} seed={seed} run_dir=run threads=1", scratch)
+            timing = {"seconds": time.perf_counter() - start, "machine": hardware()}
+            score = json.loads(offpolicy(f"eval run --json --episodes {episodes}", scratch))
+            summary = json.loads(Path(scratch, "run", "summary.json").read_text())
+        return score | timing | {key: summary[key] for key in ("env_steps", "reason")}
+
+    return remembered(command, seed, measure)
+
+
+def listed(values: list[float]) -> list[str]:
+    """Two cells: each seed's value, and their mean."""
+    return [", ".join(map(number, values)), number(fmean(values))]
+
+
+def measured_on(results: Iterable[Result]) -> str:
+    return f"Measured on: {'; '.join(sorted({result['machine'] for result in results}))}."
 
 
 def publish_chosen(sections: Mapping[str, Callable[[Executor], str]], description: str) -> None:
