@@ -6,14 +6,10 @@ Each result is appended to benchmarks/results/learning.jsonl as it comes, and is
 Delete its line to repeat it. A score is the final policy's, on episodes that training never saw.
 """
 
-import json
-import statistics
-import tempfile
 from functools import partial
-from pathlib import Path
 
-from benchmarks.harness import number, table
-from benchmarks.runs import SEEDS, offpolicy, publish_chosen, remembered
+from benchmarks.harness import table
+from benchmarks.runs import SEEDS, listed, publish_chosen, timed_run
 
 PIXELS = "env.id=tests.envs:Spot-v0 algo.hidden=64,64 algo.batch_size=64 algo.lr=1e-3"
 PIXELS += " algo.gamma=0.5 algo.image_shift=1 algo.initial_alpha=0.1 replay.capacity=4000"
@@ -76,30 +72,17 @@ SECTIONS = {
 }
 
 
-def train_and_score(command, seed, episodes):
-    def measure():
-        with tempfile.TemporaryDirectory() as scratch:
-            run = partial(offpolicy, cwd=scratch, old_mujoco="fetchreach" in command)
-            run(f"train {command} seed={seed} run_dir=run threads=1")
-            score = json.loads(run(f"eval run --json --episodes {episodes}"))
-            summary = json.loads(Path(scratch, "run", "summary.json").read_text())
-        return score | {"env_steps": summary["env_steps"]}
-
-    return remembered(command, seed, measure)
-
-
 def scores(section, pool):
     measure, episodes, commands = SECTIONS[section]
     futures = {
-        command: [pool.submit(train_and_score, command, seed, episodes) for seed in seeds]
+        command: [pool.submit(timed_run, command, seed, episodes) for seed in seeds]
         for command, seeds in commands.items()
     }
     rows = []
     for command, pending in futures.items():
         results = [future.result() for future in pending]
         values = [result[measure] for result in results]
-        steps, each = f"{results[0]['env_steps']:,}", ", ".join(map(number, values))
-        rows.append([f"`{command}`", steps, each, number(statistics.fmean(values))])
+        rows.append([f"`{command}`", f"{results[0]['env_steps']:,}", *listed(values)])
     name = "Return" if measure == "mean_return" else "Success rate"
     return table(
         ["`offpolicy train`", "Env steps", f"{name} by seed, {episodes} episodes", "Mean"], rows

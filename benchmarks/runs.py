@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -70,10 +71,11 @@ def timed_run(command: str, seed: int, episodes: int) -> Result:
 
     def measure() -> Result:
         with tempfile.TemporaryDirectory() as scratch:
+            run = partial(offpolicy, cwd=scratch, old_mujoco="fetchreach" in command)
             start = time.perf_counter()
-            offpolicy(f"train {command} seed={seed} run_dir=run threads=1", scratch)
+            run(f"train {command} seed={seed} run_dir=run threads=1")
             timing = {"seconds": time.perf_counter() - start, "machine": hardware()}
-            score = json.loads(offpolicy(f"eval run --json --episodes {episodes}", scratch))
+            score = json.loads(run(f"eval run --json --episodes {episodes}"))
             summary = json.loads(Path(scratch, "run", "summary.json").read_text())
         return score | timing | {key: summary[key] for key in ("env_steps", "reason")}
 
