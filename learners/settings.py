@@ -113,6 +113,9 @@ class Settings:
     exploration_noise: float = setting(0.1, "TD3's action noise", at_least(0), Role.ACTING)
     target_noise: float = setting(0.2, "TD3's smoothing noise", at_least(0), Role.TENSOR)
     target_noise_clip: float = setting(0.5, "the smoothing noise's bound", at_least(0), Role.TENSOR)
+    saturation_penalty: float | None = setting(
+        None, "TD3's pull on its actions before tanh", at_least(0), has_auto=True
+    )
     kwargs: dict[str, Any] = setting({}, "the arguments of your own learner")
     bf16: bool = setting(False, "whether hidden products are rounded", Role.DERIVED)
     seed: int = setting(0, "the seed of weights and noise", Role.DERIVED, Role.HOST)
@@ -124,6 +127,13 @@ class Settings:
     def drawn_critics(self) -> int:
         """How many are drawn for each target, or 0 if it takes them all."""
         return 0 if self.target_critics in (None, self.critics) else self.target_critics or 0
+
+    @property
+    def saturation_weight(self) -> float:
+        """A residual actor's last layer sees inputs of unit variance, so its outputs grow fast."""
+        if self.saturation_penalty is None:
+            return 1e-3 if self.network == "residual" else 0.0
+        return self.saturation_penalty
 
 
 def names_with(*roles: Role) -> list[str]:

@@ -60,4 +60,7 @@ class TD3(ActorCritic):
     ) -> tuple[Tensor, Metrics]:
         outputs = self.actor(state.actor)
         value = self.values.q(self.critic(state.critic, outputs.tanh(), member=0))
-        return self.add_cloning(-value.mean(), value, outputs, batch)
+        loss = -value.mean()
+        if weight := self.settings.saturation_weight:  # where tanh is flat, Q cannot pull back
+            loss = loss + weight * outputs.square().mean()
+        return self.add_cloning(loss, value, outputs, batch)

@@ -26,7 +26,8 @@ def test_pendulum_is_learnt_with_a_collector_process(algo, device):
 @pytest.mark.parametrize("algo", ["sac", "td3"])
 def test_the_gpu_recipe_scaled_down_learns_pendulum(algo):
     limits = ("train.stop_return=-300", "eval.every=2000", "eval.episodes=10", "compile=false")
-    assert train(algo, *SMALL_GPU.split(), *limits).reason == "stop_return"
+    summary = train(algo, *SMALL_GPU.split(), "train.total_steps=60000", *limits)
+    assert summary.reason == "stop_return"  # most runs stop before 12,000 steps
 
 
 def test_a_task_that_needs_pixels_is_learnt():

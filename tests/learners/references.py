@@ -227,8 +227,11 @@ class TD3(Reference):
         q, _ = self.both_q("q", batch, next_action.detach())
         metrics = self.fit_critics(batch, q, next_q, 1.0)
         if train_actor:
-            q = self.q(self.nets.q.eval(), obs, action := self.nets.actor(obs).tanh())[0]
-            metrics |= self.fit_actor(batch, -q.mean(), q, (action - batch["actions"]) ** 2)
+            raw = self.nets.actor(obs)
+            q = self.q(self.nets.q.eval(), obs, raw.tanh())[0]
+            default = {"mlp": 0.0, "residual": 1e-3}[self.settings.network]
+            loss = (self.settings.saturation_penalty or default) * (raw**2).mean() - q.mean()
+            metrics |= self.fit_actor(batch, loss, q, (raw.tanh() - batch["actions"]) ** 2)
             self.average("q", "actor")
         return metrics
 

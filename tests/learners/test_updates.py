@@ -85,6 +85,17 @@ def test_that_check_fails_if_the_reference_lacks_the_setting(part):
         check_against_reference(learner, **{name: getattr(Settings(), name)})
 
 
+@pytest.mark.parametrize(("penalty", "is_stuck"), [(None, False), (0.0, True)])
+def test_a_residual_td3_actor_comes_back_from_where_tanh_is_flat(penalty, is_stuck):
+    learner = make_learner("td3", network="residual", saturation_penalty=penalty, lr=0.01)
+    learner.actor.mlp.layers[-1].bias.data.fill_(12.0)
+    batch = make_batch(learner)
+    for _ in range(100):
+        learner.update(batch)
+    outputs = learner.actor(learner.states(batch)[0].actor)
+    assert (outputs.mean() > 10) == is_stuck
+
+
 class Deletion(ast.NodeTransformer):
     """Drops the statement on a line. Of an `if` or a `with`, only that line goes."""
 
@@ -112,7 +123,9 @@ def test_that_check_fails_without_any_one_line_of_the_step(algo, monkeypatch):
             monkeypatch.setattr(kind, name, names[name])
         try:
             check_against_reference(make_learner(algo, **SETTINGS, bc_weight=0.4))
-            check_against_reference(make_learner(algo, **SETTINGS, batch_norm=True))
+            check_against_reference(
+                make_learner(algo, **SETTINGS, batch_norm=True, saturation_penalty=0.3)
+            )
         except (AssertionError, AttributeError, NameError, RuntimeError, TypeError):
             continue
         survivors.append(line)
