@@ -112,6 +112,7 @@ class AlgoConfig(_LearnerKeys, _AlgoName):
 class ReplayConfig:
     capacity: int = setting(1_000_000, "the rows held", at_least(1))
     sampler: Literal["uniform", "prioritized"] = setting("uniform", "how rows are drawn")
+    recent: float = setting(0.0, "the share of rows that lean to the newest", SHARE)
     priority_exponent: float = setting(0.6, "the priorities' exponent", POSITIVE_SHARE)
     priority_beta: float = setting(0.4, "the importance weights' first exponent", SHARE)
     hindsight: float = setting(0.0, "the share of relabelled goals", SHARE)

@@ -55,9 +55,10 @@ class BatchSource:
         sampler: Sampler,
         streams: Streams,
         goals: GoalFunctions | None,
+        recent: float,
     ) -> None:
         self._config, self._ring, self._sampler, self._streams = config, ring, sampler, streams
-        self._goals = goals
+        self._goals, self._recent = goals, recent
         self._watches_endings = bool(goals and goals.pays_at_goal and not goals.compute_terminated)
         self.batch_size: int = config.algo.batch_size
         self.prioritized = sampler.priority_exponent is not None
@@ -144,6 +145,7 @@ class BatchSource:
             gamma=algo.gamma if algo.n_step > 1 else None,
             beta=replay.priority_beta + (1 - replay.priority_beta) * min(progress, 1.0),
             hindsight=replay.hindsight,
+            recent=self._recent,
         )
 
     def _warn_of_goal_endings(self, slots: np.ndarray) -> None:

@@ -112,10 +112,10 @@ class RunBuilder:
         pacer = Pacer(ring, config, info.num_envs, learner.updates)
         clock = Clock(config, pacer)
 
-        def source_for(one: Replay) -> BatchSource:
-            return BatchSource(config, one.ring, one.sampler, streams, goals)
+        def source_for(one: Replay, recent: float = 0.0) -> BatchSource:
+            return BatchSource(config, one.ring, one.sampler, streams, goals, recent)
 
-        own = source_for(replay)
+        own = source_for(replay, config.replay.recent)
         source = demos.mixed_with(own, source_for) if has_demos(config) else own
         board = WeightsBoard(len(packed_weights(learner.policy())))
         updater = Updater(learner, source, Readback(streams), board, metrics, stop)

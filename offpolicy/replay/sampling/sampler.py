@@ -12,6 +12,7 @@ from offpolicy.replay.sampling.hindsight import GoalFunction, Relabelling
 from offpolicy.replay.sampling.priorities import Priorities
 
 REJECTION_ROUNDS = 8
+RECENT_AMONG = 8  # a recent row is the newest of so many uniform draws
 
 
 @dataclass(slots=True)
@@ -56,13 +57,16 @@ class Sampler:
         gamma: float | None = None,
         beta: float = 0.4,
         hindsight: float = 0.0,
+        recent: float = 0.0,
     ) -> Draw:
-        """Independent batches, end to end."""
+        """Independent batches, end to end. Priorities take the place of `recent`."""
         ring, count = self._ring, batch_size * batches
         self._require_rows()
         columns = {}
         if self.priority_exponent is None:
             serials = self._uniform(count)
+            if recent:
+                serials = np.where(self.generator.random(count) < recent, self._new(count), serials)
         else:
             serials, masses = self.priorities.draw(count, self.generator)
             masses = masses.reshape(batches, batch_size)
@@ -122,6 +126,10 @@ class Sampler:
         serials = (self.generator.random(count) * len(self._ring)).astype(np.int64)
         serials += self._ring.oldest
         return serials
+
+    def _new(self, count: int) -> np.ndarray:
+        """Their ages scale with the rows held, so one setting suits short runs and long ones."""
+        return self._uniform(RECENT_AMONG * count).reshape(RECENT_AMONG, count).max(axis=0)
 
     def _require_rows(self) -> None:
         if not len(self._ring):

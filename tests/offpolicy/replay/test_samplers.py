@@ -37,6 +37,17 @@ def test_uniform_sampling_is_uniform_across_the_wrap():
     assert chi_square(drawn, np.linspace(1, 1.2, 50)) > CHI_SQUARE_LIMIT
 
 
+@pytest.mark.parametrize(("recent", "fits"), [(0.6, True), (0.55, False)])
+def test_recent_rows_are_the_newest_of_eight_across_the_wrap(recent, fits):
+    buffer, sampler = prioritized(50, None)
+    for start in (0, 40):
+        buffer.add(**numbered(np.arange(start, start + 40) - 30))
+    with ring_of(buffer).lock:
+        serials = sampler.draw(500, 100, recent=recent).serials
+    shares = 0.4 / 50 + 0.6 * np.diff(np.linspace(0, 1, 51) ** 8)
+    assert (chi_square(buffer[serials - 30]["rewards"], shares) < CHI_SQUARE_LIMIT) == fits
+
+
 def test_each_handle_has_its_own_repeatable_stream():
     def draws():
         buffer = ReplayBuffer(50, 3, 2, seed=3)

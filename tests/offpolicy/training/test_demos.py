@@ -10,6 +10,7 @@ from collectors.support.tree import map_leaves
 from offpolicy import SAC, ConfigError, ReplayBuffer, TrainingError, load_policy, train
 from offpolicy.commands.main import main
 from offpolicy.storage.run_folder import checkpoint_folders
+from offpolicy.training.batch_source import BatchSource
 from offpolicy.training.demos.mix import MixedSource, row_counts
 from tests.envs import Reach, Supervised
 from tests.helpers import CUDA, SMALL, checkpoint, records, resume, small_run, stored_replay
@@ -80,6 +81,20 @@ def test_demos_keep_their_share_and_their_returns_after_the_replay_has_wrapped(
     assert batches["rewards"][shown].equal(torch.where(last, -obs, -1.5 * obs - 0.5)[shown])
     assert batches["next_obs"][..., -1, 0][shown].equal((obs + 2 - 1 * last)[shown])
     assert batches["obs"][..., 0, 0][shown].equal((obs - 1 * (obs % 100 > 0))[shown])
+
+
+def test_only_the_replay_leans_to_recent_rows(monkeypatch):
+    ages, original = {}, BatchSource.sample_rows
+
+    def sample_rows(source, *arguments):
+        rows, serials = original(source, *arguments)
+        ages.setdefault(len(source) == 12, []).extend(1 - (serials + 0.5) / len(source))
+        return rows, serials
+
+    monkeypatch.setattr(BatchSource, "sample_rows", sample_rows)
+    small_run(*DEMOS, "replay.recent=1")
+    assert np.mean(ages[True]) == pytest.approx(1 / 2, abs=0.05)  # the 12 demonstrated rows
+    assert np.mean(ages[False]) == pytest.approx(1 / 9, abs=0.02)
 
 
 def test_several_sources_are_joined_and_prefill_takes_them_too(drawn):
