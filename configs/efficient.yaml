@@ -1,4 +1,4 @@
-# The fewest env steps, for slow simulators and real robots: smooth critics that learn fast.
+# Few env steps, for slow simulators and real robots: smooth critics that learn fast.
 algo:
   hidden: [128, 128]
   batch_size: 256

@@ -5,11 +5,14 @@ from pathlib import Path
 import numpy as np
 import omegaconf
 import pytest
+from gymnasium.spaces import Box
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
+from collectors.envs.describe import SpaceOptions, describe
 from offpolicy import ConfigError
+from offpolicy.algorithms import learner_size
 from offpolicy.config.loading import load, to_yaml
 from offpolicy.config.peers import FOREIGN_NAMES
 from offpolicy.config.schema import SECTIONS, SETTINGS, Config, value_of
@@ -250,6 +253,18 @@ def test_any_input_gives_a_config_that_round_trips_or_a_config_error(pairs, form
     assert to_yaml(load([file(to_yaml(config))])) == to_yaml(config).replace(
         "delay: auto", "delay: 1"
     )
+
+
+@pytest.mark.parametrize(("obs", "actions"), [(3, 1), (78, 12), (223, 38), (348, 17)])
+def test_strong_takes_at_most_three_times_the_arithmetic_of_sac(obs, actions):
+    spaces = describe(Box(-1, 1, (obs,)), Box(-1, 1, (actions,)), SpaceOptions())
+
+    def flops_per_step(preset):
+        config = load([preset])
+        rows = config.algo.batch_size * config.train.updates_per_step
+        return rows * learner_size(config, spaces).flops_per_row
+
+    assert flops_per_step("strong") <= 3 * flops_per_step("sac")
 
 
 def test_an_algorithms_preset_sets_only_its_name():
