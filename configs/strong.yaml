@@ -1,6 +1,7 @@
 # The highest return from few steps on hard tasks. Set train.total_steps: step sizes fall over it.
 algo:
-  hidden: [128, 128]
+  hidden: [256, 64]  # many inputs need a wide first layer; two wide ones learnt fish-swim later
+  actor_hidden: [128, 128]
   batch_size: 128
   batch_norm: true
   critic_activation: silu
