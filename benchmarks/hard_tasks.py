@@ -10,10 +10,39 @@ from concurrent.futures import Executor
 from functools import partial
 
 from benchmarks.harness import number, table
-from benchmarks.runs import SEEDS, measured_on, publish_chosen, timed_run
+from benchmarks.runs import SEEDS, Result, listed, measured_on, publish_chosen, timed_run
 
 EPISODES = 20
 THRESHOLDS = {"Humanoid-v5": 5000, "BipedalWalker-v3": 300}
+FRAMES = 100_000
+# Returns at 100,000 frames; docs/results.md has the sources.
+PEERS = ("DR.Q", "FlashSAC", "XQC", "SimbaV2", "Highest")
+PUBLISHED = {
+    "dog-stand": (687, 537, 611, 453, 687),
+    "fish-swim": (109, None, 199, 438, 514),
+    "quadruped-run": (845, None, 352, 474, 845),
+}
+
+
+def on_task(task: str) -> str:
+    env = f"env.id=shimmy:dm_control/{task}-v0 env.action_repeat=2"
+    return f"{env} train.total_steps={FRAMES // 2}"
+
+
+def strong_run(task: str, seed: int) -> Result:
+    return timed_run(f"strong {on_task(task)} eval.every=50000 eval.episodes=2", seed, EPISODES)
+
+
+def strong(pool: Executor) -> str:
+    runs = {task: pool.map(partial(strong_run, task), SEEDS) for task in PUBLISHED}
+    rows, everything = [], []
+    for task, pending in runs.items():
+        everything += (results := list(pending))
+        minutes = number(max(one["seconds"] for one in results) / 60)
+        published = [number(value) if value else "" for value in PUBLISHED[task]]
+        rows.append([task, minutes, *listed([one["mean_return"] for one in results]), *published])
+    header = ["Task", "Longest run, minutes", "Return by seed", "Mean", *PEERS]
+    return f"{table(header, rows)}\n\n{measured_on(everything)}"
 
 
 def fast(pool: Executor) -> str:
@@ -36,4 +65,4 @@ def fast(pool: Executor) -> str:
 
 
 if __name__ == "__main__":
-    publish_chosen({"fast-hard": fast}, __doc__)
+    publish_chosen({"strong": strong, "fast-hard": fast}, __doc__)
