@@ -18,15 +18,21 @@ FRAMES = 100_000
 # Returns at 100,000 frames; docs/results.md has the sources.
 PEERS = ("DR.Q", "FlashSAC", "XQC", "SimbaV2", "Highest")
 PUBLISHED = {
+    "Humanoid-v5": (1102, 6138, 3265, 1329, 6138),
     "dog-stand": (687, 537, 611, 453, 687),
     "fish-swim": (109, None, 199, 438, 514),
     "quadruped-run": (845, None, 352, 474, 845),
+    # These played no part in tuning.
+    "walker-run": (610, None, 661, 680, 723),
+    "finger-turn_hard": (269, None, 326, 386, 533),
 }
 
 
-def on_task(task: str) -> str:
+def on_task(task: str, frames: int = FRAMES) -> str:
+    if task == "Humanoid-v5":
+        return f"env.id={task} train.total_steps={frames}"
     env = f"env.id=shimmy:dm_control/{task}-v0 env.action_repeat=2"
-    return f"{env} train.total_steps={FRAMES // 2}"
+    return f"{env} train.total_steps={frames // 2}"
 
 
 def strong_run(task: str, seed: int) -> Result:
