@@ -18,6 +18,8 @@ algo:
   value_limit: 20
   initial_alpha: 0.003
   target_entropy_scale: 0.5
+replay:
+  recent: 0.6
 collectors:
   max_lead: 256
 train:
