@@ -29,6 +29,7 @@ FAST_TASKS = ("halfcheetah", "hopper")  # the other two cost several times as mu
 MAX_STEPS = 200_000
 FAST_WITHOUT = {
     "3-step returns": "algo.n_step=1",
+    "Recent rows": "replay.recent=0",
     "Layer normalisation": "algo.layer_norm=false",
     "The categorical critic": "algo.atoms=null",
     "Normalised observations": "algo.normalize_obs=false algo.damp_sparse_obs=false",
