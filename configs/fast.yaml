@@ -19,7 +19,7 @@ algo:
   initial_alpha: 0.003
   target_entropy_scale: 0.5
 replay:
-  recent: 0.6
+  recent: 0.3  # more suits Ant, but often leaves HalfCheetah in a slow gait
 collectors:
   max_lead: 256
 train:
