@@ -17,9 +17,10 @@ def configured(sources, warm_up, steps):
 
     records = []
     train(
+        {"device": "cpu"},  # unless a source names another
         *sources,
         {"train": {"total_steps": steps, "learning_starts": warm_up}, "eval": {"episodes": 0}},
-        {"log": {"every": 100}, "device": "cpu"},
+        {"log": {"every": 100}},
         on_metrics=lambda record: records.append(record | {"at": time.perf_counter()}),
     )
     first = next(record for record in records if record["train/n_updates"] >= SETTLING)
