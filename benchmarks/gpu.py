@@ -20,7 +20,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.harness import ROOT, number, table
-from benchmarks.learning import PIXELS
+from benchmarks.learning import PIXELS, SMALL_GPU
 from benchmarks.speed import CHEETAH, CORES
 
 CHECK_SECONDS, TOTAL_SECONDS = 270, 465
@@ -32,6 +32,7 @@ RUNS = {
     "Discrete actions": "cartpole eval.every=1000 train.stop_return=150",
     "Images": f"{PIXELS} eval.every=250 eval.episodes=30 train.stop_return=3.5",
     "Priorities, pinned": f"{PENDULUM} replay.sampler=prioritized replay.transfer=pinned",
+    "The gpu preset, scaled down": f"{SMALL_GPU} eval.every=2000 train.stop_return=-400",
     "Own learner": f"{PENDULUM} algo.name=examples.ddpg:DDPG",
 }
 
