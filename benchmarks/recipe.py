@@ -19,12 +19,12 @@ import numpy as np
 from benchmarks.hard_tasks import on_task
 from benchmarks.harness import number, table
 from benchmarks.race import THRESHOLDS
-from benchmarks.runs import Result, offpolicy, publish_chosen, remembered
+from benchmarks.runs import Result, listed, offpolicy, publish_chosen, remembered
 
-SEEDS = range(201, 206)
 INLINE = "collectors.count=0 compile=true threads=1"
 RESAMPLES = 10_000
 
+FAST_SEEDS = range(201, 206)
 FAST_TASKS = ("halfcheetah", "hopper")  # the other two cost several times as much
 MAX_STEPS = 200_000
 FAST_WITHOUT = {
@@ -38,6 +38,7 @@ FAST_WITHOUT = {
     "The entropy settings": "algo.initial_alpha=1 algo.target_entropy_scale=1",
 }
 
+STRONG_SEEDS = range(201, 205)
 STRONG_TASKS = ("cheetah-run", "fish-swim", "quadruped-run")
 FRAMES = 50_000  # half of a published run, which buys twice the seeds
 STRONG_WITHOUT = {
@@ -50,6 +51,9 @@ STRONG_WITHOUT = {
     "The second update": "train.updates_per_step=1",
     "The cosine schedule": "algo.lr_schedule=constant algo.final_lr=0",
 }
+# These cost several times as much, so they test one part.
+LARGE_SEEDS = (201, 202)
+LARGE_TASKS = ("Humanoid-v5", "dog-stand")
 
 
 def evaluations(command: str, seed: int) -> list[Result]:
@@ -83,11 +87,12 @@ def scores(
     pool: Executor,
     score: Callable[[int, str, str], float],
     changes: Iterable[str],
+    seeds: Sequence[int],
     tasks: Sequence[str],
 ) -> np.ndarray:
     """As [changes, seeds, tasks], with the whole preset first."""
-    runs = [pool.submit(score, *run) for run in product(SEEDS, ["", *changes], tasks)]
-    return np.reshape([run.result() for run in runs], (len(SEEDS), -1, len(tasks))).swapaxes(0, 1)
+    runs = [pool.submit(score, *run) for run in product(seeds, ["", *changes], tasks)]
+    return np.reshape([run.result() for run in runs], (len(seeds), -1, len(tasks))).swapaxes(0, 1)
 
 
 def geometric_means(values: np.ndarray) -> np.ndarray:
@@ -127,7 +132,7 @@ def fast(pool: Executor) -> str:
         means = [f"{mean / 1000:.0f}k" for mean in geometric_means(steps)]
         return [*means, str((steps >= MAX_STEPS).sum())]
 
-    found = scores(pool, steps_needed, FAST_WITHOUT.values(), FAST_TASKS)
+    found = scores(pool, steps_needed, FAST_WITHOUT.values(), FAST_SEEDS, FAST_TASKS)
     tasks = [f"`{task}`" for task in FAST_TASKS]
     header = ["Without", "Change", *tasks, "Capped", "Steps, relative"]
     return table(header, ranked_rows(FAST_WITHOUT, found, cells, higher_is_better=False))
@@ -137,10 +142,20 @@ def strong(pool: Executor) -> str:
     def cells(returns: np.ndarray) -> list[str]:
         return list(map(number, geometric_means(returns)))
 
-    found = scores(pool, return_over_run, STRONG_WITHOUT.values(), STRONG_TASKS)
+    found = scores(pool, return_over_run, STRONG_WITHOUT.values(), STRONG_SEEDS, STRONG_TASKS)
     header = ["Without", "Change", *STRONG_TASKS, "Return, relative"]
     return table(header, ranked_rows(STRONG_WITHOUT, found, cells, higher_is_better=True))
 
 
+def batch_norm(pool: Executor) -> str:
+    change = STRONG_WITHOUT["Batch normalisation"]
+    full, changed = scores(pool, return_over_run, [change], LARGE_SEEDS, LARGE_TASKS)
+    rows = [
+        [task, *listed(full[:, column].tolist()), *listed(changed[:, column].tolist())]
+        for column, task in enumerate(LARGE_TASKS)
+    ]
+    return table(["Task", "`strong`, by seed", "Mean", f"`{change}`, by seed", "Mean"], rows)
+
+
 if __name__ == "__main__":
-    publish_chosen({"fast-parts": fast, "strong-parts": strong}, __doc__)
+    publish_chosen({"fast-parts": fast, "strong-parts": strong, "batch-norm": batch_norm}, __doc__)
