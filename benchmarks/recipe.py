@@ -40,7 +40,7 @@ FAST_WITHOUT = {
 
 STRONG_SEEDS = range(201, 205)
 STRONG_TASKS = ("cheetah-run", "fish-swim", "quadruped-run")
-FRAMES = 50_000  # half of a published run, which buys twice the seeds
+FRAMES = 50_000  # half of a published run, at half the cost
 STRONG_WITHOUT = {
     "Batch normalisation": "algo.batch_norm=false",
     "The categorical critic": "algo.atoms=null",
