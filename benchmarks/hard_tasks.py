@@ -28,11 +28,11 @@ PUBLISHED = {
 }
 
 
-def on_task(task: str, frames: int = FRAMES) -> str:
+def on_task(task: str) -> str:
     if task == "Humanoid-v5":
-        return f"env.id={task} train.total_steps={frames}"
+        return f"env.id={task} train.total_steps={FRAMES}"
     env = f"env.id=shimmy:dm_control/{task}-v0 env.action_repeat=2"
-    return f"{env} train.total_steps={frames // 2}"
+    return f"{env} train.total_steps={FRAMES // 2}"
 
 
 def strong_run(task: str, seed: int) -> Result:
