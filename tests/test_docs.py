@@ -12,7 +12,7 @@ from tests.helpers import ROOT
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
 WITH_EXAMPLES = sorted(name for name, page in PAGES.items() if "```python" in page.read_text())
-RELEASED = (ROOT / "tests/stored/release-1/docs.md").read_text()
+RELEASED = "".join(page.read_text() for page in ROOT.glob("tests/stored/release-*/docs.md"))
 
 
 @pytest.mark.parametrize(

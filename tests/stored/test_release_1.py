@@ -1,65 +1,19 @@
-"""Programs written against version 0.1.0 keep working. Add to these tests; never edit one."""
+"""Programs written against the first release keep working. Add to these tests; never edit one."""
 
-import argparse
-import inspect
-import json
-import re
 import shutil
 import subprocess
 import sys
-from functools import reduce
 from pathlib import Path
 
 import pytest
 
 import offpolicy
-from offpolicy.commands.main import COMMANDS, main
+from offpolicy.commands.main import main
 from offpolicy.config.loading import load
-from offpolicy.config.schema import Config, value_of
-from offpolicy.config.sources import presets
-from offpolicy.config.values import convert
+from tests.stored.promises import SHORT, Release
 
-RELEASE = Path(__file__).parent / "release-1"
-INTERFACE = json.loads((RELEASE / "interface.json").read_text())
-_, *SECTIONS = re.split(r"^## (\w+)", (RELEASE / "docs.md").read_text(), flags=re.MULTILINE)
-PAGES = dict(zip(SECTIONS[::2], SECTIONS[1::2], strict=True))
-SHORT = [
-    *("train.total_steps=60", "train.learning_starts=20", "replay.capacity=1000"),
-    *("eval.episodes=1", "eval.max_steps=5", "compile=false", "collectors.count=0"),
-]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
-
-
-@pytest.mark.parametrize("key", INTERFACE["keys"])
-def test_a_key_keeps_its_default_and_its_choices(key):
-    default, choices = INTERFACE["keys"][key].values()
-    assert value_of(Config(), key) == convert(key, default) == default
-    assert [convert(key, choice) for choice in choices] == choices
-
-
-def test_presets_and_flags_keep_their_names():
-    assert set(INTERFACE["presets"]) <= presets().keys()
-    for name, flags in INTERFACE["flags"].items():
-        COMMANDS[name].add_arguments(parser := argparse.ArgumentParser())
-        assert set(flags) <= set(re.findall(r"-[-\w]+", parser.format_help()))
-
-
-@pytest.mark.parametrize("name", INTERFACE["python"])
-def test_a_function_keeps_its_arguments_and_any_new_one_is_optional(name):
-    member, before = reduce(getattr, name.split("."), offpolicy), INTERFACE["python"][name]
-    assert name.partition(".")[0] in offpolicy.__all__
-    if before is not None:
-        now = [
-            f"{one.name} {one.kind.name}" + f" = {one.default!r}" * (one.default is not one.empty)
-            for one in inspect.signature(member).parameters.values()
-        ]
-        by_position = [one for one in before if "POSITIONAL" in one]
-        assert now[: len(by_position)] == by_position
-        assert set(before) <= set(now)
-        assert all(" = " in one or "VAR_" in one for one in set(now) - set(before))
+FIRST = Release(1)
+RELEASE, PAGES, blocks = FIRST.folder, FIRST.pages, FIRST.blocks
 
 
 @pytest.mark.slow
