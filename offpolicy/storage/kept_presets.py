@@ -12,7 +12,7 @@ from offpolicy.config.sources import presets
 from offpolicy.errors import ConfigError
 from offpolicy.storage.run_folder import PRESETS, enclosing_run
 
-# Those of version 0.1.0, whose runs hold none. The file never changes.
+# Those of the first release, whose runs hold none. The file never changes.
 FIRST_PRESETS = Path(__file__).with_name("first_presets.json")
 
 

@@ -66,7 +66,7 @@ def _require_same_fixed_keys(before: Config, config: Config, remedy: str) -> Non
     changes = _changes(before, config, keys_with(FIXED, Role.NETWORKS))
     if _file_names(before.demos.path) == _file_names(config.demos.path):
         changes.pop("demos.path", None)  # the run has its own copy, so they may have moved
-    if config.env.id is None:  # make_env builds it, and version 0.1.0 stored an id all the same
+    if config.env.id is None:  # make_env builds it, and the first release stored an id all the same
         changes.pop("env.id", None)
     elif before.env.id is None:
         raise ConfigError(
@@ -128,7 +128,7 @@ def require_checkpoints_kept(run_dir: Path) -> None:
     saved = (run_dir / SAVED).exists()
     if (summary := Summary.read(run_dir)) and not (run_dir / PRESETS).exists():
         stopped = summary.status in ("finished", "interrupted")
-        saved |= stopped and summary.env_steps > 0  # version 0.1.0 left no mark
+        saved |= stopped and summary.env_steps > 0  # format 1 has no mark
     if saved and not checkpoint_folders(run_dir):
         raise ConfigError(
             f"{run_dir} has no checkpoint left to go on from. Restore one from a copy, or start a "
