@@ -12,27 +12,33 @@ OBS, ACTIONS, EPISODE_STEPS = 17, 6, 100
 def _needs(obs: Any) -> Any:
     from gymnasium.spaces import Box
 
-    from collectors.envs.describe import SpaceOptions, describe
+    from collectors.envs.describe import SpaceOptions, describe, observation_bounds
+    from collectors.sample import EnvSample
     from offpolicy.datasets.interface import Needs
 
     spaces = describe(obs, Box(-1, 1, (ACTIONS,)), SpaceOptions())
-    return Needs(spaces, SpaceOptions(), None, 1, False)
+    return Needs(spaces, EnvSample(observation_bounds(obs, spaces)), time_limit=EPISODE_STEPS)
 
 
 def _arrays(rows: int, width: int) -> dict[str, np.ndarray]:
     lasts = np.arange(rows) % EPISODE_STEPS == EPISODE_STEPS - 1
     ones = np.broadcast_to(np.float32(1), (rows, width))
-    arrays = {"observations": ones, "next_observations": ones, "rewards": np.zeros(rows)}
-    return arrays | {"actions": np.zeros((rows, ACTIONS)), "terminals": lasts, "timeouts": lasts}
+    arrays = {"observations": ones, "next_observations": ones, "rewards": np.ones(rows)}
+    return arrays | {
+        "actions": np.zeros((rows, ACTIONS)),
+        "terminals": lasts & False,
+        "timeouts": lasts,
+    }
 
 
 def _ring_from(name: str, needs: Any) -> Any:
     from offpolicy.config.schema import Config
     from offpolicy.datasets.dataset import Dataset
+    from offpolicy.datasets.interface import Reading
     from offpolicy.replay.history import new_ring
     from offpolicy.training.rings import layout_for, replay_from_ring
 
-    dataset = Dataset(name, needs, "demos.path")
+    dataset = Dataset(name, "demos.path", needs, Reading())
     replay = replay_from_ring(new_ring(layout_for(needs.spaces), dataset.capacity), Config(), 0)
     dataset.add_to(replay.buffer)
     return replay
@@ -53,7 +59,7 @@ def batches(mixed: bool, n_step: int) -> dict[str, float]:
     for rows in (100_000, 2500):
         np.savez("rows.npz", **_arrays(rows, OBS))
         held = _ring_from("rows.npz", _needs(Box(-1, 1, (OBS,))))
-        sources.append(BatchSource(config, held.ring, held.sampler, streams, None))
+        sources.append(BatchSource(config, held.ring, held.sampler, streams, None, 0.0))
     source = MixedSource(config, *sources, None, lambda: None) if mixed else sources[0]
     return {"batch": microseconds(lambda: source.sample_block(32, 0)[0]["obs"], 2) / 32}
 

@@ -13,8 +13,14 @@ from collectors.envs.batched import resets
 from collectors.envs.batched.driver import Driver
 from collectors.envs.batched.wrapping import batch_attributes
 from collectors.envs.checks import FormError, as_array, as_flags, info_entry
-from collectors.envs.describe import SpaceOptions, describe, unused_groups_warning
-from collectors.envs.episodes import EpisodeTally
+from collectors.envs.describe import (
+    Bounds,
+    SpaceOptions,
+    describe,
+    observation_bounds,
+    unused_groups_warning,
+)
+from collectors.envs.episodes import EpisodeTally, as_episodes
 from collectors.envs.observations import (
     ObservationReader,
     Views,
@@ -29,7 +35,6 @@ from collectors.support.isolation import EnvScope, seed_global_generators
 from collectors.support.tree import to_numpy
 
 RESETS_AT_ONCE = ("same_step", "no_final_obs")
-TIME_LIMIT_NAMES = ("max_episode_steps", "_max_episode_steps", "max_episode_length")
 NO_ENVS = np.zeros(0, np.int64)
 
 
@@ -63,6 +68,12 @@ class Endings(NamedTuple):
     figures: np.ndarray  # of these episodes, as `EpisodeTally` gives them
     lost: np.ndarray  # the envs that timed out without a final observation, and so without a row
     not_finite: int  # how many terminated with such values, which were replaced
+
+    def lengths(self) -> Iterator[tuple[int, int]]:
+        """Each env, with the length of its episode."""
+        return zip(
+            self.envs.tolist(), (one.length for one in as_episodes(self.figures)), strict=True
+        )
 
 
 class Envs:
@@ -166,8 +177,16 @@ class Envs:
 
     @property
     def time_limit(self) -> int | None:
-        found = (self._options.time_limit, *map(self.find_attribute, TIME_LIMIT_NAMES))
-        return next((limit for limit in found if isinstance(limit, int)), None)
+        """In frames."""
+        if self._options.checked:
+            return self._env.get_attr("time_limit")[0]
+        return self._options.time_limit or instances.time_limit(self._env)
+
+    @property
+    def bounds(self) -> dict[str, Bounds]:
+        if self._options.checked:
+            return self._env.get_attr("bounds")[0]
+        return observation_bounds(batch_attributes(self._env)[1], self.spaces)
 
     @property
     def frames_per_second(self) -> float | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces as gym_spaces
@@ -28,6 +28,30 @@ class SpaceOptions:
     image_keys: list[str] | None = None
     history: int | None = None
     history_actions: bool = False
+
+
+class Bounds(NamedTuple):
+    low: np.ndarray
+    high: np.ndarray
+
+    def far_outside(self, values: np.ndarray) -> np.ndarray:
+        """Many envs stray outside their Box, but hardly by as much as it is wide."""
+        width = self.high - self.low
+        return (values < self.low - width) | (values > self.high + width)
+
+
+def observation_bounds(space: Any, spaces: Spaces) -> dict[str, Bounds]:
+    """Of the parts that are Boxes with any finite range. Byte images cannot leave theirs."""
+    found, bounds = dict(space_leaves(space)), {}
+    for part in spaces.actor + spaces.critic:
+        box = found[part.path]
+        if isinstance(box, gym_spaces.Box) and (part.kind == "vector" or part.standardized):
+            low, high = box.low.astype(float), box.high.astype(float)
+            if (known := (abs(low) < UNBOUNDED) & (abs(high) < UNBOUNDED) & (low < high)).any():
+                bounds[part.name] = Bounds(
+                    np.where(known, low, -np.inf), np.where(known, high, np.inf)
+                )
+    return bounds
 
 
 def describe(observation_space: Any, action_space: Any, options: SpaceOptions) -> Spaces:

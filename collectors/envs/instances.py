@@ -6,6 +6,8 @@ from typing import Any
 
 from collectors.errors import UnusableEnvError
 
+TIME_LIMIT_NAMES = ("max_episode_steps", "_max_episode_steps", "max_episode_length")
+
 _holders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
@@ -36,6 +38,12 @@ def layers(env: Any) -> Iterator[Any]:
 
 def find_attribute(env: Any, name: str) -> Any:
     return next((getattr(layer, name) for layer in layers(env) if hasattr(layer, name)), None)
+
+
+def time_limit(env: Any) -> int | None:
+    """The shortest that the env or any of its wrappers declares."""
+    found = (getattr(layer, name, None) for layer in layers(env) for name in TIME_LIMIT_NAMES)
+    return min((limit for limit in found if isinstance(limit, int) and limit > 0), default=None)
 
 
 def wrapper_names(env: Any) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ class ObservationReader:
             for name, parts in sides.items()
             if parts
         }
-        self._count = count
+        self._spaces, self._count = spaces, count
 
     def read(self, obs: Any) -> Views:
         return self._read(obs, (self._count,))
@@ -45,7 +45,7 @@ class ObservationReader:
 
     def require_valid(self, views: Views, step: int, envs: np.ndarray | None = None) -> None:
         """`envs` says whose rows these are, if not everyone's."""
-        for part, values in self._parts_of(views):
+        for part, values in parts_of(self._spaces, views):
             if part.dtype == "float32":
                 require_finite(dotted("observation", part.name), values, step, envs)
             elif part.categories:
@@ -55,7 +55,7 @@ class ObservationReader:
         """Which rows hold such a value."""
         faults = [
             ~np.isfinite(values).reshape(len(values), -1).all(1)
-            for _, values in self._parts_of(views)
+            for _, values in parts_of(self._spaces, views)
         ]
         return np.logical_or.reduce(faults)
 
@@ -66,10 +66,11 @@ class ObservationReader:
             views[side] = arrays.get("", arrays)
         return views
 
-    def _parts_of(self, views: Views) -> Iterator[tuple[Part, np.ndarray]]:
-        for side, parts in self._sides.items():
-            for part in parts:
-                yield part, views[side][part.name] if part.path else views[side]
+
+def parts_of(spaces: Spaces, views: Views) -> Iterator[tuple[Part, np.ndarray]]:
+    for side, parts in (("obs", spaces.actor), ("critic", spaces.critic)):
+        for part in parts:
+            yield part, views[side][part.name] if part.path else views[side]
 
 
 def rows_of(views: Views, envs: np.ndarray) -> Views:

@@ -19,9 +19,12 @@ from collectors.envs.simulators.libraries import LIBRARIES, build_task
 from collectors.envs.single.checked import CheckedEnv
 from collectors.envs.single.repeat import RepeatingEnv
 from collectors.envs.single.serial import SerialEnvs
+from collectors.sample import EnvSample, sample_env
 from collectors.shmem.vector_env import ShmemVectorEnv
 from collectors.support.isolation import EnvScope
+from offpolicy.collection.interface import EnvInfo
 from offpolicy.collection.seeds import BUILD_SEED, seed_for
+from offpolicy.config.demos import reads_recordings
 from offpolicy.config.schema import Config
 from offpolicy.config.simulators import finishes_episodes
 from offpolicy.errors import ConfigError
@@ -48,6 +51,7 @@ class EnvSetup:
     seed: int
     first_index: int = 0
     tries_seeds: bool = False
+    is_sampled: bool = False
     in_window: bool = False
 
     @staticmethod
@@ -99,13 +103,12 @@ class EnvSetup:
         return replace(self, seed=seed_for(self.seed, BUILD_SEED, *numbers))
 
     def for_collector(self, number: int) -> "EnvSetup":
-        # Trying takes a few resets, which a real robot is spared.
-        is_robot = finishes_episodes(self.config, self.num_envs)
-        in_doubt = self.vectorization == "native" and not (self.factory.seed_kwarg or is_robot)
+        in_doubt = self.vectorization == "native" and not self.factory.seed_kwarg
         return replace(
             self.reseeded(number),
             first_index=number * self._instances,
-            tries_seeds=in_doubt and number == 0,
+            tries_seeds=in_doubt and self.may_be_tried and number == 0,
+            is_sampled=reads_recordings(self.config) and number == 0,
         )
 
     def for_evaluation(self) -> "EnvSetup":
@@ -148,6 +151,17 @@ class EnvSetup:
                 tries_seeds=self.tries_seeds,
             )
             return Envs(env, self.options, options, scope)
+
+    def describe(self, envs: Envs) -> EnvInfo:
+        """Of the envs that it built."""
+        sample = sample_env(envs, self.may_be_tried) if self.is_sampled else EnvSample()
+        found = envs.wrapper_names, envs.device, envs.time_limit, envs.warnings
+        return EnvInfo(envs.spaces, envs.count, *found, sample)
+
+    @property
+    def may_be_tried(self) -> bool:
+        """Trying takes a few resets and random steps, which a real robot is spared."""
+        return not finishes_episodes(self.config, self.num_envs)
 
     def build_single(self, number: int) -> CheckedEnv:
         env = self.factory.single(self.first_index + number, self.seed + number)

@@ -1,6 +1,7 @@
 """`collectors.count=0`: the collector in the learner's own process."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 from collectors.envs.adapter import Envs
 from collectors.envs.episodes import Episode
@@ -17,12 +18,18 @@ class InlineCollection:
     def __init__(self, env_setup: EnvSetup, seed: int, should_stop: Callable[[], bool]) -> None:
         self._seed, self._should_stop = seed, should_stop
         self._closed = False
+        self._env_setup = env_setup.for_collector(0)
         with attribute_errors_to("collector 0"):
-            self._envs = env_setup.for_collector(0).build()
+            self._envs = self._env_setup.build()
         self.local_envs: Envs | None = self._envs
 
     def describe(self) -> EnvInfo:
-        return EnvInfo.of(self._envs)
+        return self._info
+
+    @cached_property
+    def _info(self) -> EnvInfo:
+        with attribute_errors_to("collector 0"):
+            return self._env_setup.describe(self._envs)
 
     def start(self, setup: CollectorSetup, on_report: ReportHandler) -> None:
         seed = seed_for(self._seed, COLLECTOR_SEED, 0, setup.pacer.env_steps)

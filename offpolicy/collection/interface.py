@@ -11,6 +11,7 @@ from collectors.envs.adapter import Envs
 from collectors.envs.episodes import Episode
 from collectors.envs.spaces import Spaces
 from collectors.evaluation import EvaluationPlan
+from collectors.sample import EnvSample
 from offpolicy.collection.failures import CollectorFailure
 from offpolicy.collection.pacer import Pacer
 from offpolicy.replay.buffer import ReplayBuffer
@@ -56,12 +57,7 @@ class EnvInfo(NamedTuple):
     device: str  # of their tensors
     time_limit: int | None
     warnings: list[str]
-
-    @staticmethod
-    def of(envs: Envs) -> "EnvInfo":
-        return EnvInfo(
-            envs.spaces, envs.count, envs.wrapper_names, envs.device, envs.time_limit, envs.warnings
-        )
+    sample: EnvSample
 
 
 class CollectorReport(NamedTuple):

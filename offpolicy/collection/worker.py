@@ -20,7 +20,6 @@ from offpolicy.collection.failures import CollectorFailure
 from offpolicy.collection.interface import (
     CollectorReport,
     CollectorSetup,
-    EnvInfo,
     Evaluate,
     EvaluationResult,
     Start,
@@ -126,7 +125,7 @@ def serving(connection: Connection, env_setup: EnvSetup) -> Iterator[Envs]:
     envs = None
     try:
         envs = env_setup.build(own_process=True)
-        connection.send(EnvInfo.of(envs))
+        connection.send(env_setup.describe(envs))
         yield envs
     except (Exception, Terminated) as error:
         protect_closing()

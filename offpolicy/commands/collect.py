@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from offpolicy.collection.env_setup import EnvSetup
-    from offpolicy.deploy.collect import record
+    from offpolicy.deploy.collect import record, save
 
     out = options.output_file(arguments.out)
     config, policy, spaces = playing.stored_policy(arguments)
@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
     with playing.opened_envs(EnvSetup.of(config).for_evaluation(), spaces) as envs:
         buffer = record(config, policy, envs, arguments.steps, arguments.actions)
     try:
-        buffer.save(out)
+        save(buffer, out, config, spaces)
     except OSError as error:
         raise TrainingError(str(error)) from error
     say(f"recorded {len(buffer):,} steps in {len(buffer.episode_ids()):,} episodes")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from collectors.support.tree import dotted, leaves
 from offpolicy.config.schema import Config, run_length
 
 
@@ -9,11 +10,29 @@ def has_demos(config: Config) -> bool:
     return bool(config.demos.path or config.env.intervention_key)
 
 
+def reads_recordings(config: Config) -> bool:
+    return bool(config.demos.path or config.replay.prefill)
+
+
+def recorded_names(config: Config) -> dict[str, list[str]]:
+    """`demos.keys` by dotted name. Several names come as a list, or with commas between them."""
+    return {
+        dotted(*path): [
+            str(name).strip()
+            for name in (names if isinstance(names, list) else str(names).split(","))
+        ]
+        for path, names in leaves(config.demos.keys)
+    }
+
+
 def demos_problems(config: Config) -> Iterator[tuple[str, str]]:
     demos, train = config.demos, config.train
     if not run_length(config):
         cause = "train.total_steps is 0, but must be at least 1"
         yield "train.total_steps", f"{cause}, unless train.offline_updates is set"
+    for part, names in recorded_names(config).items():
+        if not (names and all(names)):
+            yield "demos.keys", f"demos.keys.{part} lacks a name; give one, or several to join"
     if train.offline_updates and not demos.path:
         cause = "train.offline_updates has nothing to learn from"
         yield "train.offline_updates", f"{cause}; set demos.path, or use 0"

@@ -128,6 +128,12 @@ class DemosConfig:
     path: list[str] = setting([], "the demonstrations", PATH, FIXED)
     share: float = setting(0.5, "their share of each batch", SHARE)
     action_units: Literal["auto", "env", "unit"] = setting("auto", "their actions' units", FIXED)
+    action_repeat: int | Auto = setting(
+        "auto", "the frames in each of their steps", at_least(1), FIXED
+    )
+    keys: dict[str, Any] = setting({}, "their names for the observation's parts", FIXED)
+    endings: Literal["auto", "terminal", "timeout"] = setting("auto", "what their ends mean", FIXED)
+    reward: Literal["recorded", "last_step"] = setting("recorded", "what they are paid", FIXED)
     max_corrections: int = setting(50_000, "the corrected steps held", at_least(100))
 
 

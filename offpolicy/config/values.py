@@ -8,8 +8,9 @@ from decimal import Decimal, InvalidOperation
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+from learners.settings import has_role
 from offpolicy.config.documents import MAX_DEPTH, NULLS, Bare, guess
-from offpolicy.config.schema import SETTINGS, union_members
+from offpolicy.config.schema import PATH, SETTINGS, union_members
 from offpolicy.config.spelling import did_you_mean
 
 FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True)
@@ -26,6 +27,8 @@ class MismatchError(Exception):
 def convert(key: str, value: Any) -> Any:
     """Raises `ValueError` with a message that names the setting and the remedy."""
     setting = SETTINGS[key]
+    if get_origin(setting.type) is list and has_role(setting, PATH) and _names_a_file(value):
+        value = [value]  # whatever commas and brackets its name has
     try:
         converted = _as(setting.type, value)
     except MismatchError as mismatch:
@@ -121,6 +124,12 @@ def _as_number(kind: type, value: int | float | str) -> int | float:
     if number != number.to_integral_value():
         raise MismatchError
     return int(number)
+
+
+def _names_a_file(value: Any) -> bool:
+    return isinstance(value, os.PathLike) or (
+        isinstance(value, str) and os.path.exists(os.path.expanduser(value))
+    )
 
 
 def _items(value: Any) -> list[Any]:

@@ -1,86 +1,117 @@
-"""One source of steps: all of it is checked and counted first, and then it is added to a buffer."""
+"""One source of steps: all of it is checked and planned first, and then it is added to a buffer."""
 
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 import numpy as np
 
+from collectors.envs.single.repeat import summed
 from offpolicy.console import warn
-from offpolicy.datasets.episodes import EpisodeSurvey, WholeEpisodes
+from offpolicy.datasets.actions import Actions
 from offpolicy.datasets.formats import open_source
-from offpolicy.datasets.interface import ActionUnits, Needs, Piece, Source, SourceError
-from offpolicy.datasets.values import ActionReader, as_stored
+from offpolicy.datasets.interface import Needs, Reading, SourceError
+from offpolicy.datasets.observations import Observations
+from offpolicy.datasets.outline import survey
+from offpolicy.datasets.recording import Recording
+from offpolicy.datasets.steps import Steps, plan_steps
 from offpolicy.errors import ConfigError
 from offpolicy.replay.buffer import ReplayBuffer, ring_of
 
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError)
+MAX_NOTES = 10  # of one setting's sources, which may be a thousand files
 
 
 class Dataset:
-    """`key` is the setting that names it, and `units_key` any that can choose its `units`."""
+    """`key` is the setting that names it. `notes` say all that is changed or left out."""
 
-    def __init__(
-        self,
-        name: str,
-        needs: Needs,
-        key: str,
-        units: ActionUnits | None = None,
-        units_key: str | None = None,
-    ) -> None:
-        self._name, self._needs, self._key = name, needs, key
-        with self._opened() as source:
-            self._actions = ActionReader(needs.spaces, units or source.action_units, units_key)
-            survey, whole = EpisodeSurvey(source, needs), WholeEpisodes(needs)
-            for piece in self._pieces(source, whole):
-                survey.add(piece)
-            for doubt in survey.doubts():
-                warn(self._located(doubt))
-            if whole.left_out:
-                warn(f"{key} leaves out {whole.left_out:,} rows whose episodes lost their start")
-            if survey.rows and (message := self._actions.doubt()):
-                warn(self._located(SourceError(message)))
-        self.rows = self.capacity = survey.rows
-        if history := needs.spaces.history:
-            # An episode that waits for many others has its window stored again, twice at most.
-            self.capacity += survey.episodes * (1 + 2 * history * source.is_saved_buffer)
+    def __init__(self, name: str, key: str, needs: Needs, reading: Reading) -> None:
+        self._name, self._key, self._needs, self._reading = name, key, needs, reading
+        with self._explaining(), open_source(name, needs, reading) as source:
+            is_own = source.origin is not None and source.origin.env == needs.env
+            self._observations = Observations(needs, trusted=is_own)
+            self._actions = Actions(source, needs, reading)
+            outline = survey(source, needs, self._observations, self._actions)
+            notes = [*source.notes]
+            self._steps = plan_steps(outline, source, needs, reading, notes.append)
+            notes += [*self._actions.settle(), *self._observations.compare_pictures()]
+        self._source, self._offsets = source, outline.offsets
+        self.notes = [f"{key}: {name}: {note}" for note in dict.fromkeys(notes)]
+        self.rows = self.capacity = len(self._steps.firsts)
+        if needs.spaces.history:  # an episode has one observation more than steps
+            self.capacity += int(self._steps.closed.sum())
 
     def add_to(self, buffer: ReplayBuffer) -> None:
         layout = ring_of(buffer).layout.added
         size = max(buffer.capacity // ((self._needs.spaces.history or 0) + 1), 1)
+        size = min(size, self._needs.piece_rows)
         groups = tuple(set(layout.transition_groups) - set(layout.extra_groups))
-        with self._opened() as source:
-            for whole in self._pieces(source, WholeEpisodes(self._needs)):
-                for first in range(0, len(whole.steps), size):
-                    piece = whole.select(slice(first, first + size))
-                    unset = {name: np.zeros(len(piece.steps)) for name in layout.extra_groups}
-                    rows = layout.nest(piece.columns, groups)
-                    buffer.add(**rows, env_ids=piece.episodes, fields=unset)
-                    buffer.end_episodes(piece.episodes[piece.closed])
-        buffer.end_episodes()
+        with self._explaining():
+            for recording, offset, steps in self._pieces(size):
+                rows = layout.nest(self._columns(recording, offset, steps), groups)
+                unset = {name: np.zeros(len(steps.firsts)) for name in layout.extra_groups}
+                buffer.add(**rows, env_ids=steps.episodes, fields=unset)
+                buffer.end_episodes(steps.episodes[steps.closed])
 
-    def _pieces(self, source: Source, whole: WholeEpisodes) -> Iterator[Piece]:
-        for piece in map(whole.keep, source.pieces()):
-            if len(piece.steps):
-                yield as_stored(piece, self._needs, source.names, self._actions)
+    def _pieces(self, size: int) -> Iterator[tuple[Recording, int, Steps]]:
+        """The steps that begin in so many of a recording's rows, and that recording's offset."""
+        spans = pairwise(self._offsets.tolist())
+        for recording, (start, end) in zip(self._source.recordings(), spans, strict=True):
+            if len(recording) != end - start:
+                raise SourceError("it changed while it was read; wait until it is complete")
+            cuts = self._steps.firsts.searchsorted([*range(start, end, size), end])
+            for first, last in pairwise(np.unique(cuts)):
+                yield recording, start, Steps(*(column[first:last] for column in self._steps))
+
+    def _columns(self, recording: Recording, offset: int, steps: Steps) -> dict[str, np.ndarray]:
+        first, end = steps.firsts[0] - offset, steps.lasts[-1] - offset + 1
+        firsts, lasts = steps.firsts - steps.firsts[0], steps.lasts - steps.firsts[0]
+        actions = self._actions.stored(self._actions.read(recording, first, end))
+        if self._needs.spaces.discrete:
+            actions = actions[firsts]
+        else:
+            actions = summed(actions, firsts, lasts) / (lasts - firsts + 1)[:, None]
+        columns = {"actions": actions, "rewards": steps.rewards, "truncated": steps.truncated}
+        columns["dones"] = steps.terminated | steps.truncated
+        for field in self._needs.parts:
+            if recording.has_next:
+                values = self._observations.read(recording, field, first, end)
+                nexts = _rows(
+                    self._observations.read(recording, f"next_{field}", first, end), lasts
+                )
+            else:
+                values = self._observations.read(recording, field, first, end + steps.has_next[-1])
+                nexts = _rows(values, lasts + steps.has_next)
+            columns |= {field: _rows(values, firsts), f"next_{field}": nexts}
+        return columns
 
     @contextmanager
-    def _opened(self) -> Iterator[Source]:
+    def _explaining(self) -> Iterator[None]:
+        named = f"{self._key}: {self._name}"
         try:
-            with open_source(self._name, self._needs) as source:
-                yield source
+            yield
         except ConfigError as error:
-            raise ConfigError(f"{self._key}: {self._name}: {error}") from error
+            raise ConfigError(f"{named}: {error}") from error
         except SourceError as error:
-            raise ConfigError(self._located(error)) from error
+            raise ConfigError(f"{named}{error.place}: {error}") from error
         except DAMAGE as error:
             cause = f"it is truncated or corrupt ({error}); restore it from a copy"
-            raise ConfigError(self._located(SourceError(cause))) from error
+            raise ConfigError(f"{named}: {cause}") from error
         except (OSError, ValueError) as error:
             place = "" if self._name in str(error) else f"{self._name} cannot be read: "
             raise ConfigError(f"{self._key}: {place}{error}") from error
 
-    def _located(self, error: SourceError) -> str:
-        episode = "" if error.episode is None else f", episode {error.episode}"
-        return f"{self._key}: {self._name}{episode}: {error}"
+
+def tell_of(datasets: list[Dataset]) -> None:
+    notes = [note for dataset in datasets for note in dataset.notes]
+    for note in notes[:MAX_NOTES]:
+        warn(note)
+    if len(notes) > MAX_NOTES:
+        warn(f"and {len(notes) - MAX_NOTES:,} more; name the files' folder to have them summed up")
+
+
+def _rows(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Without a copy, if they follow each other."""
+    return values[rows[0] : rows[-1] + 1] if (np.diff(rows) == 1).all() else values[rows]

@@ -1,155 +1,177 @@
 """The formats that steps may come in, and how a path's format is recognised."""
 
+import json
 import re
-import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from collectors.envs.describe import describe
 from collectors.support.tree import dotted, leaves
-from offpolicy.datasets.arrays import Array, hdf5_arrays, hdf5_file, npz_arrays
-from offpolicy.datasets.interface import ActionUnits, Needs, Piece, Source, SourceError
-from offpolicy.datasets.recording import Groups, Recording
+from offpolicy.datasets.arrays import Group, holds_arrays, open_arrays
+from offpolicy.datasets.interface import Needs, Origin, Reading, SourceError
+from offpolicy.datasets.recording import Place, Recording, RecordingReader
+from offpolicy.datasets.saved import saved_recording
 from offpolicy.extras import require_extra
-from offpolicy.replay.files import SavedBuffer
-from offpolicy.replay.layout import CLOSED, EPISODE, STEP
-from offpolicy.shared.segment import is_segment_file
+from offpolicy.replay.files import SavedBuffer, is_saved_buffer
 
 MINARI = "minari:"
-HDF5_MAGIC, ZIP_MAGIC = b"\x89HDF", b"PK"
-D4RL, ROBOMIMIC = Groups("observations", "next_observations"), Groups("obs", "next_obs")
+ROBOSUITE = 1  # robomimic's number for that kind of env
+
+
+@dataclass
+class Source:
+    """It is read twice: to check it, and then to store it. What it knows is set by the first."""
+
+    recordings: Callable[[], Iterator[Recording]] = field(init=False)
+    is_saved_buffer: bool = False  # it has exact flags and scaled actions, and may have loose rows
+    origin: Origin | None = None
+    in_env_units: bool = False  # known to be; other sources are only taken to be
+    never_terminates: bool = False  # the env that it was recorded in
+    notes: dict[str, None] = field(default_factory=dict)  # for the user, each once
 
 
 @contextmanager
-def open_source(name: str, needs: Needs) -> Iterator[Source]:
-    if name.startswith(MINARI) or (path := Path(name)).is_dir():
-        yield MinariSource(name, needs)
-        return
-    with path.open("rb") as file:
-        magic = file.read(len(HDF5_MAGIC))
-    if magic == HDF5_MAGIC:
-        with hdf5_file(path) as file:
-            is_robomimic = "actions" not in file and hasattr(file.get("data"), "items")
-            yield (
-                RobomimicSource(file["data"], needs)
-                if is_robomimic
-                else PlainSource(hdf5_arrays(file), needs)
-            )
-        return
-    members = _members(path) if magic.startswith(ZIP_MAGIC) else set()
-    if {"meta.npy", "rows.npy"} <= members or is_segment_file(path):
+def open_source(name: str, needs: Needs, reading: Reading) -> Iterator[Source]:
+    source, path = Source(), Path(name)
+    if name.startswith(MINARI) or _minari_data(path):
+        source.recordings = _minari(source, name, needs, reading)
+    elif path.is_dir():
+        source.recordings = partial(_folder, source, path, needs, reading)
+    elif is_saved_buffer(path):
         with SavedBuffer(path) as saved:
-            yield SavedSource(saved, needs)
-    elif any(member.endswith(".npy") for member in members):
-        with npz_arrays(path) as arrays:
-            yield PlainSource(arrays, needs)
+            origin = saved.origin and Origin(**saved.origin)
+            source, recording = Source(True, origin or None), saved_recording(saved, needs)
+            source.recordings = lambda: iter([recording])
+            yield source
+        return
     else:
-        raise SourceError(
-            "it is neither an .npz nor an HDF5 file. A pickle is never loaded, since it can run "
-            "code; save its arrays with numpy.savez, under the names in docs/demonstrations.md"
-        )
+        source.recordings = partial(_file, source, path, needs, reading, "")
+    yield source
 
 
-def _members(path: Path) -> set[str]:
-    with zipfile.ZipFile(path) as archive:
-        return set(archive.namelist())
+def files_of(name: str) -> list[Path]:
+    """Those that a source consists of, as far as they are still there."""
+    path = Path(name)
+    if name.startswith(MINARI):
+        try:
+            from minari.storage import get_dataset_path
+        except ImportError:
+            return []
+        path = get_dataset_path(name.removeprefix(MINARI))
+    inside = (one for one in path.rglob("*") if one.is_file() and not one.name.startswith("."))
+    return [path] if path.is_file() else sorted(inside, key=lambda one: _in_order(str(one)))
 
 
-class _FromArrays:
-    action_units: ActionUnits = "env"
-    is_saved_buffer = False
-    has_next_observations = True
-    names: Mapping[str, str]
-
-
-class PlainSource(_FromArrays):
-    """D4RL's arrays."""
-
-    def __init__(self, arrays: Mapping[str, Array], needs: Needs) -> None:
-        self._recording, self.names = Recording(arrays, D4RL, needs), D4RL.names(needs)
-        self.has_next_observations = self._recording.has_next
-        self._flags = [self._recording.flags(name) for name in ("terminals", "timeouts")]
-        if self._recording.count and not np.any(self._flags):
-            raise SourceError(
-                "it has no end, since terminals and timeouts are 0 in every row. Set one of them "
-                "in each episode's last step",
-                episode=0,
-            )
-
-    def pieces(self) -> Iterator[Piece]:
-        return self._recording.pieces(*self._flags)
-
-
-class RobomimicSource(_FromArrays):
-    """Each demo is an episode. Its `dones` mark every step of success, so only the last counts."""
-
-    def __init__(self, demos: Any, needs: Needs) -> None:
-        self._demos, self._needs, self.names = demos, needs, ROBOMIMIC.names(needs)
-        found = (re.fullmatch(r"demo_([0-9]+)", name) for name in demos)
-        self._numbered = sorted((int(match[1]), match[0]) for match in found if match)
-
-    def pieces(self) -> Iterator[Piece]:
-        for number, name in self._numbered:
-            recording = Recording(hdf5_arrays(self._demos[name]), ROBOMIMIC, self._needs, number)
-            last = np.arange(recording.count) == recording.count - 1
-            yield from recording.pieces(last & recording.flags("dones"), last)
-
-
-class MinariSource(_FromArrays):
-    """The library reads an episode at a time."""
-
-    def __init__(self, name: str, needs: Needs) -> None:
-        require_extra("minari")
-        import minari
-
-        if name.startswith(MINARI):
-            self._dataset = minari.load_dataset(name.removeprefix(MINARI), download=False)
+def _folder(source: Source, folder: Path, needs: Needs, reading: Reading) -> Iterator[Recording]:
+    files = {path: holds_arrays(path) for path in files_of(str(folder))}
+    if not any(files.values()):
+        raise SourceError("it holds no .npz or HDF5 file, and is no Minari dataset")
+    others = []
+    for path, is_read in files.items():
+        name = path.relative_to(folder)
+        if is_saved_buffer(path):
+            raise SourceError(f"{name} is a saved buffer; list such files in the setting itself")
+        if is_read or path.suffix == ".npz":  # one that is damaged must be named
+            yield from _file(source, path, needs, reading, f", {name}")
         else:
-            inner = Path(name) / "data"
-            self._dataset = minari.MinariDataset(inner if inner.is_dir() else Path(name))
-        self._needs, self.names = needs, dict.fromkeys(D4RL.names(needs), "observations")
-        spaces = self._dataset.observation_space, self._dataset.action_space
-        if (theirs := describe(*spaces, needs.options)) != needs.spaces:
-            raise SourceError(f"the spaces differ: it has {theirs}, but the env has {needs.spaces}")
+            others.append(str(name))
+    if others:
+        source.notes[f"{len(others):,} of its files, such as {others[0]}, are not read"] = None
 
-    def pieces(self) -> Iterator[Piece]:
-        for episode in self._dataset.iterate_episodes():
+
+def _file(
+    source: Source, path: Path, needs: Needs, reading: Reading, place: str
+) -> Iterator[Recording]:
+    """D4RL's arrays, or a group of arrays for each episode."""
+    try:
+        with open_arrays(path) as root:
+            holder = root["data"] if isinstance(root.get("data"), Mapping) else root
+            if "actions" in root or not (names := _episode_names(holder)):
+                yield RecordingReader(root, needs, reading, Place(place)).read()
+                return
+            source.never_terminates = _env_type(holder) == ROBOSUITE
+            if held_out := _validation_split(root) & set(names):
+                source.notes[f"its {len(held_out):,} episodes in mask/valid are left out"] = None
+            for name in (name for name in names if name not in held_out):
+                episode = Place(f"{place}, episode {name}", is_episode=True)
+                yield RecordingReader(holder[name], needs, reading, episode).read()
+    except SourceError as error:
+        raise SourceError(str(error), error.place or place) from error
+
+
+def _episode_names(holder: Group) -> list[str]:
+    """A numbered group is an episode even without actions, so that their lack is named."""
+    groups = {name: holder.get(name) for name in holder}
+    names = [
+        name
+        for name, group in groups.items()
+        if isinstance(group, Mapping) and ("actions" in group or name[-1:].isdigit())
+    ]
+    return sorted(names, key=_in_order)
+
+
+def _in_order(name: str) -> list[Any]:
+    """demo_9 comes before demo_10."""
+    return [int(x) if odd % 2 else x for odd, x in enumerate(re.split("([0-9]+)", name))]
+
+
+def _env_type(holder: Any) -> Any:
+    try:
+        return json.loads(holder.attrs["env_args"])["type"]
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
+
+
+def _validation_split(root: Group) -> set[str]:
+    mask = root.get("mask")
+    names = mask["valid"][:] if isinstance(mask, Mapping) and "valid" in mask else ()
+    return {name.decode() if isinstance(name, bytes) else str(name) for name in names}
+
+
+def _minari_data(folder: Path) -> Path | None:
+    """Other tools write a metadata.json too."""
+    for data in (folder / "data", folder) if folder.is_dir() else ():
+        if (file := data / "metadata.json").is_file() and b"minari_version" in file.read_bytes():
+            return data
+    return None
+
+
+def _minari(
+    source: Source, name: str, needs: Needs, reading: Reading
+) -> Callable[[], Iterator[Recording]]:
+    require_extra("minari")
+    import minari
+
+    if name.startswith(MINARI):
+        dataset = minari.load_dataset(name.removeprefix(MINARI), download=False)
+    else:
+        dataset = minari.MinariDataset(_minari_data(Path(name)))
+    bounds = [np.ravel(getattr(dataset.action_space, end, ())) for end in ("low", "high")]
+    source.in_env_units = [one.tolist() for one in bounds] == [
+        [*needs.spaces.low],
+        [*needs.spaces.high],
+    ]
+
+    def recordings() -> Iterator[Recording]:
+        """The library reads an episode at a time."""
+        for episode in dataset.iterate_episodes():
             names = ("actions", "rewards", "terminations", "truncations")
-            arrays, count = {name: getattr(episode, name) for name in names}, len(episode.actions)
+            arrays = {one: getattr(episode, one) for one in names}
+            place, count = Place(f", episode {episode.id}", is_episode=True), len(episode.actions)
             for path, seen in leaves(episode.observations):
                 if len(seen) != count + 1:
                     cause = f"it has {len(seen)} observations, and needs {count + 1}"
-                    raise SourceError(f"{cause}. Correct or remove it", episode.id)
-                arrays[dotted(D4RL.obs, *path)] = np.asarray(seen[:-1])
-                arrays[dotted(D4RL.next_obs, *path)] = np.asarray(seen[1:])
-            recording = Recording(arrays, D4RL, self._needs, episode.id)
-            terminated, timed_out = map(recording.flags, names[2:])
-            for step in np.flatnonzero((terminated | timed_out)[:-1])[:1]:
+                    raise SourceError(f"{cause}. Correct or remove it", place.name)
+                arrays[dotted("observations", *path)] = np.asarray(seen)
+            recording = RecordingReader(arrays, needs, reading, place).read()
+            for step in np.flatnonzero((recording.flagged | recording.timed_out)[:-1])[:1]:
                 cause = f"it ends at step {step}, but has {count} steps"
-                raise SourceError(f"{cause}. Correct or remove it", episode.id)
-            yield from recording.pieces(terminated, timed_out)
+                raise SourceError(f"{cause}. Correct or remove it", place.name)
+            yield recording
 
-
-class SavedSource:
-    action_units: ActionUnits = "unit"
-    is_saved_buffer = has_next_observations = True
-
-    def __init__(self, saved: SavedBuffer, needs: Needs) -> None:
-        self._saved, self._needs = saved, needs
-        self.names: Mapping[str, str] = {}
-        ours = {field: part.shape for field, part in needs.parts.items()}
-        ours["actions"] = needs.spaces.stored_action.shape
-        fields = saved.layout.added.fields_of("obs", "critic", "actions")
-        theirs = {field.name: field.spec.shape for field in fields}
-        if any(theirs.get(name) != shape for name, shape in ours.items()):
-            raise SourceError(f"the spaces differ: it holds {theirs}, but the env needs {ours}")
-
-    def pieces(self) -> Iterator[Piece]:
-        fields = [*D4RL.names(self._needs), "actions", "rewards", "dones", "truncated"]
-        for records in self._saved.steps(self._needs.piece_rows):
-            columns = {field: records[field] for field in fields}
-            yield Piece(columns, records[EPISODE], records[STEP], records[CLOSED])
+    return recordings

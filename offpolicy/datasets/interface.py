@@ -1,13 +1,13 @@
-"""What every format is turned into: pieces of steps, with a name for each array."""
+"""What a run asks of recorded steps, and what is known of where they came from."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from typing import Literal, NamedTuple, TypeAlias
 
-import numpy as np
-
-from collectors.envs.describe import SpaceOptions
 from collectors.envs.spaces import Part, Spaces
+from collectors.sample import EnvSample
+from collectors.support.tree import dotted
 
 PIECE_BYTES = 1 << 22
 
@@ -15,32 +15,56 @@ ActionUnits: TypeAlias = Literal["env", "unit"]
 
 
 class SourceError(ValueError):
-    """Whoever catches it adds the setting and the file."""
+    """Whoever catches it adds the setting and the file. `place` names an episode."""
 
-    def __init__(self, message: str, episode: int | None = None) -> None:
+    def __init__(self, message: str, place: str = "") -> None:
         super().__init__(message)
-        self.episode = episode
+        self.place = place
+
+
+class Origin(NamedTuple):
+    """What a run's rows mean. The buffers that a run or `collect` saves hold it."""
+
+    env: str | None
+    action_repeat: int
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The user's account of a source, from the `demos` keys. None is `auto`."""
+
+    keys: dict[str, list[str]] = field(default_factory=dict)
+    action_units: ActionUnits | None = None
+    action_repeat: int | None = None
+    endings: Literal["terminal", "timeout"] | None = None
+    pays_last_step: bool = False
 
 
 @dataclass(frozen=True)
 class Needs:
-    """What the run asks of the steps."""
+    """The env and the run that the steps must suit."""
 
     spaces: Spaces
-    options: SpaceOptions
-    time_limit: int | None
-    n_step: int
-    hindsight: bool
+    sample: EnvSample = field(default_factory=EnvSample)
+    env: str | None = None
+    time_limit: int | None = None  # in frames
+    action_repeat: int = 1
+    narrowed_actions: bool = False  # the env itself takes wider ones
+    goes_on_after_success: bool = False  # known to; others may too
+    n_step: int = 1
+    hindsight: bool = False
 
     @property
+    def origin(self) -> Origin:
+        return Origin(self.env, self.action_repeat, self.spaces.low, self.spaces.high)
+
+    @cached_property
     def parts(self) -> dict[str, Part]:
         """By the name of their field in a row."""
         sides = {"obs": self.spaces.actor, "critic": self.spaces.critic}
-        return {
-            f"{side}.{part.name}".removesuffix("."): part
-            for side, parts in sides.items()
-            for part in parts
-        }
+        return {dotted(side, part.name): part for side, parts in sides.items() for part in parts}
 
     @property
     def has_windows(self) -> bool:
@@ -48,29 +72,4 @@ class Needs:
 
     @property
     def piece_rows(self) -> int:
-        values = sum(np.prod(part.shape, dtype=int) for part in self.parts.values())
-        return max(PIECE_BYTES // (4 * int(values)), 1)
-
-
-class Piece(NamedTuple):
-    """Each array has one entry for each step. One episode's steps come in order."""
-
-    columns: dict[str, np.ndarray]  # by field, with the source's own dtypes and units
-    episodes: np.ndarray  # as the source numbers them
-    steps: np.ndarray
-    closed: np.ndarray  # the episode has no later step, whatever the flags say
-
-    def select(self, rows: np.ndarray | slice) -> "Piece":
-        columns = {name: column[rows] for name, column in self.columns.items()}
-        return Piece(columns, self.episodes[rows], self.steps[rows], self.closed[rows])
-
-
-class Source(Protocol):
-    """It is read twice: to check and count it, and then to store it."""
-
-    action_units: ActionUnits  # what its format means, unless the user says otherwise
-    is_saved_buffer: bool  # its episodes may interleave, lack their start, or be single rows
-    has_next_observations: bool
-    names: Mapping[str, str]  # its array for each field, where that has another name
-
-    def pieces(self) -> Iterator[Piece]: ...
+        return max(PIECE_BYTES // (4 * sum(prod(part.shape) for part in self.parts.values())), 1)

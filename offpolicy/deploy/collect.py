@@ -1,5 +1,6 @@
 """Runs the ordinary collector with a fixed policy, for `offpolicy collect`."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,17 @@ import numpy as np
 from collectors.chunk import CORRECTED
 from collectors.collector import ActingPolicy, Claim, Collector, CollectorOptions
 from collectors.envs.adapter import Envs
-from collectors.envs.spaces import stored_structure
+from collectors.envs.spaces import Spaces, stored_structure
 from collectors.support.tree import map_leaves
+from offpolicy.atomic import atomic_write
 from offpolicy.collection.failures import attribute_errors_to
 from offpolicy.collection.seeds import COMMAND_SEED, seed_for
 from offpolicy.config.schema import Config
+from offpolicy.datasets.interface import Origin
 from offpolicy.errors import ConfigError
-from offpolicy.replay.buffer import ReplayBuffer
+from offpolicy.replay import files
+from offpolicy.replay.buffer import ReplayBuffer, ring_of
+from offpolicy.replay.sampling.sampler import Sampler
 
 CHUNK_STEPS = 32
 
@@ -73,3 +78,11 @@ def record(
             pass
     buffer.end_episodes()
     return buffer
+
+
+def save(buffer: ReplayBuffer, path: Path, config: Config, spaces: Spaces) -> None:
+    """With what its rows mean, so that a run with other bounds or another repeat can tell."""
+    ring, env = ring_of(buffer), config.env
+    origin = Origin(env.id, env.action_repeat, spaces.low, spaces.high)
+    with atomic_write(path) as file:
+        files.write(file, ring, Sampler(ring, None, None), origin._asdict())

@@ -2,7 +2,8 @@
 
 meta.npy holds JSON, rows.npy one record for each row, oldest first, and priorities.npy, if there is
 one, priority ** exponent for each row. Rows start at an aligned offset, so they can be mapped.
-Version 2, which only a buffer with history writes, adds frames.npy in the same way.
+Version 2, which only a buffer with history writes, adds frames.npy in the same way. Version 3,
+which runs and `collect` write, adds `origin` to the JSON: what the rows' actions and steps mean.
 """
 
 import json
@@ -22,13 +23,13 @@ import numpy as np
 from numpy.lib import format as npy
 
 from offpolicy.errors import machine_fault
-from offpolicy.replay.history import new_ring, single_steps
+from offpolicy.replay.history import new_ring
 from offpolicy.replay.layout import HistoryLayout, Layout, Record
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampling.sampler import Sampler
 from offpolicy.shared.segment import is_segment_file
 
-FORMAT, FORMAT_VERSION = "offpolicy replay", 2
+FORMAT, FORMAT_VERSION = "offpolicy replay", 3
 ROWS, FRAMES = "rows.npy", "frames.npy"
 PIECE_BYTES = 1 << 22
 LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
@@ -50,7 +51,7 @@ class Snapshot:
     priorities: np.ndarray | None
 
     @staticmethod
-    def take(ring: Ring, sampler: Sampler) -> "Snapshot":
+    def take(ring: Ring, sampler: Sampler, origin: dict[str, Any] | None) -> "Snapshot":
         """The ring's lock must be held."""
         meta = {
             "format": FORMAT,
@@ -61,6 +62,8 @@ class Snapshot:
             "rows": len(ring),
             "priority_exponent": sampler.priority_exponent,
         }
+        if origin is not None:
+            meta |= {"version": FORMAT_VERSION, "origin": origin}
         priorities = None
         if sampler.priority_exponent is not None:
             priorities = sampler.priorities.weights()
@@ -94,7 +97,9 @@ class Snapshot:
                 npy.write_array(member, np.array(json.dumps(self.meta)))
 
 
-def write(file: IO[bytes], ring: Ring, sampler: Sampler) -> None:
+def write(
+    file: IO[bytes], ring: Ring, sampler: Sampler, origin: dict[str, Any] | None = None
+) -> None:
     """Stream the ring into `file`. Writers wait meanwhile, but not for the disk's flush."""
 
     def pieces(part: Ring, serials: range) -> Iterator[np.ndarray]:
@@ -104,7 +109,7 @@ def write(file: IO[bytes], ring: Ring, sampler: Sampler) -> None:
                 ring.lock.keep_alive()
 
     with ring.lock:
-        Snapshot.take(ring, sampler).write(file, pieces)
+        Snapshot.take(ring, sampler, origin).write(file, pieces)
 
 
 def _npy_header(dtype: np.dtype, count: int) -> bytes:
@@ -112,6 +117,15 @@ def _npy_header(dtype: np.dtype, count: int) -> bytes:
     text = repr({"descr": dtype.descr, "fortran_order": False, "shape": (count,)}).encode()
     text += b" " * (-(len(text) + 13) % 64) + b"\n"
     return npy.magic(3, 0) + struct.pack("<I", len(text)) + text
+
+
+def is_saved_buffer(path: Path) -> bool:
+    """Or a live one, which `SavedBuffer` explains. A user's own file may have the same names."""
+    if not zipfile.is_zipfile(path):
+        return is_segment_file(path)
+    with zipfile.ZipFile(path) as archive:
+        members = set(archive.namelist())
+    return "meta.npy" in members and ROWS in members and "actions.npy" not in members
 
 
 class Member(NamedTuple):
@@ -172,6 +186,7 @@ class SavedBuffer:
                 f"this offpolicy reads ({FORMAT_VERSION}). Upgrade offpolicy"
             )
         self.layout = Layout.from_plain(self.meta["layout"])
+        self.origin: dict[str, Any] | None = self.meta.get("origin")
         self.count: int = self.meta["rows"]
         self.capacity: int = max(self.meta["capacity"], 1)
         self.oldest: int = self.meta["oldest"]
@@ -186,15 +201,6 @@ class SavedBuffer:
         if member.header_bytes <= 0:
             raise EOFError("rows are missing")
         return member
-
-    def steps(self, max_rows: int) -> Iterator[np.ndarray]:
-        """Records of `layout.added`. The checksum may be checked only once the last has come."""
-        if self._frames is None:
-            yield from map(self.layout.records, self._pieces(self._rows, max_rows))
-            return
-        ring, max_rows = self.mapped(), min(max_rows, PIECE_BYTES // self.layout.added.row_bytes)
-        for span in ring.spans(ring.oldest, ring.committed, max_rows):
-            yield single_steps(ring, np.arange(span.start, span.stop))
 
     def _pieces(self, member: Member, max_rows: int) -> Iterator[np.ndarray]:
         row_bytes = member.layout.row_bytes

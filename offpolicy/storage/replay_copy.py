@@ -6,6 +6,7 @@ from typing import IO
 
 import numpy as np
 
+from offpolicy.datasets.interface import Origin
 from offpolicy.replay import files
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampling.sampler import Sampler
@@ -19,9 +20,9 @@ class ReplayCopy:
     it guards the frames, which are copied last: no row is dropped while all frames stay.
     """
 
-    def __init__(self, ring: Ring, sampler: Sampler, fence: Fence) -> None:
+    def __init__(self, ring: Ring, sampler: Sampler, fence: Fence, origin: Origin) -> None:
         self._guarded, self._fence = ring if ring.frames is None else ring.frames, fence
-        self._snapshot = files.Snapshot.take(ring, sampler)
+        self._snapshot = files.Snapshot.take(ring, sampler, origin._asdict())
         self.nbytes = self._snapshot.nbytes
         fence.move_to(self._guarded.oldest)
 

@@ -26,7 +26,6 @@ from offpolicy.config.identity import learning_settings
 from offpolicy.config.schema import Config, learner_settings, run_length
 from offpolicy.config.simulators import evaluation_borrows, finishes_episodes
 from offpolicy.console import warn
-from offpolicy.datasets.interface import Needs
 from offpolicy.errors import ConfigError, EnvCrashError
 from offpolicy.evaluation.background import BackgroundEvaluator
 from offpolicy.evaluation.clips import Clips
@@ -49,6 +48,7 @@ from offpolicy.tracing import Tracer
 from offpolicy.training.batch_source import BatchSource
 from offpolicy.training.clock import Clock
 from offpolicy.training.demos.rings import DemoRings
+from offpolicy.training.demos.sources import needs_of
 from offpolicy.training.device import collectors_device, runner_plan, tuned_process, use_bf16
 from offpolicy.training.loop import Run
 from offpolicy.training.milestones import Milestones, intervals_for
@@ -97,13 +97,7 @@ class RunBuilder:
             evaluation_envs = self._evaluation_envs(spaces)
         learner = make_learner(config.algo.name, spaces, settings, device)
         goals = self._goal_functions(evaluation_envs)
-        needs = Needs(
-            spaces,
-            self.env_setup.options,
-            info.time_limit,
-            config.algo.n_step,
-            config.replay.hindsight > 0,
-        )
+        needs = needs_of(config, info)
         replay, corrections, stored_run = restore(self.run_dir, config, learner, needs)
         stack.callback(replay.buffer.close)
         demos = DemoRings(config, needs, self.run_dir, replay.ring, bool(stored_run), corrections)
@@ -127,7 +121,9 @@ class RunBuilder:
         stack.callback(checkpoints.close)
         demos.store_with(checkpoints)
         parts: list[Stateful] = [recorder, pacer, metrics, source, demos]
-        state = RunState(config, spaces, learner, replay, demos, fence, checkpoints, parts)
+        state = RunState(
+            config, spaces, needs.origin, learner, replay, demos, fence, checkpoints, parts
+        )
         if stored_run:
             state.load_state_dict(stored_run)
 

@@ -12,7 +12,6 @@ from offpolicy.algorithms import fitting_stored_weights
 from offpolicy.collection.seeds import SAMPLER_SEED, seed_for
 from offpolicy.config.schema import Config
 from offpolicy.console import say, warn
-from offpolicy.datasets.dataset import Dataset
 from offpolicy.datasets.interface import Needs
 from offpolicy.errors import ConfigError
 from offpolicy.replay import episode_data
@@ -31,6 +30,7 @@ from offpolicy.storage.run_folder import (
     checkpoint_folders,
     set_aside_records,
 )
+from offpolicy.training.demos.sources import read_prefill
 from offpolicy.training.rings import Replay, layout_for, replay_from_ring
 
 
@@ -87,7 +87,7 @@ def _load_networks(learner: Learner, config: Config) -> None:
 
 def _new_replay(config: Config, needs: Needs, first_serial: int) -> Replay:
     name, capacity = config.replay.prefill, config.replay.capacity
-    prefill = Dataset(name, needs, "replay.prefill") if name else None
+    prefill = read_prefill(name, config, needs) if name else None
     ring = new_ring(_replay_layout(config, needs.spaces), capacity, _free_live_path(config))
     ring.start_at(first_serial)
     replay = _replay_from_ring(ring, config)

@@ -9,6 +9,7 @@ from collectors.envs.spaces import Spaces
 from learners.acting.policy import packed_weights
 from learners.interface import Learner
 from offpolicy.config.schema import Config
+from offpolicy.datasets.interface import Origin
 from offpolicy.evaluation.evaluator import PolicySnapshot
 from offpolicy.shared.fence import Fence
 from offpolicy.storage.checkpoints import Checkpoints
@@ -30,6 +31,7 @@ class Stateful(Protocol):
 class RunState:
     config: Config
     spaces: Spaces
+    origin: Origin
     learner: Learner
     replay: Replay
     demos: DemoRings
@@ -55,7 +57,7 @@ class RunState:
             run = {key: value for part in self.parts for key, value in part.state_dict().items()}
             rings = {}
             if self.config.checkpoint.replay:
-                rings[REPLAY] = ReplayCopy(ring, sampler, self.fence)
+                rings[REPLAY] = ReplayCopy(ring, sampler, self.fence, self.origin)
         if (pending := self.pending) is not None:
             run["pending"] = pending._asdict() | {"weights": torch.from_numpy(pending.weights)}
         self.checkpoints.save(content | {"run": run}, rings | self.demos.copies())

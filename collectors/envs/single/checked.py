@@ -17,7 +17,7 @@ from collectors.envs.checks import (
     read_part,
     unpacked,
 )
-from collectors.envs.describe import SpaceOptions, describe
+from collectors.envs.describe import SpaceOptions, describe, observation_bounds
 from collectors.support.isolation import seed_global_generators
 
 FLOATS = frozenset({float, np.float64, np.float32})
@@ -42,6 +42,8 @@ class CheckedEnv(gym.Wrapper):
             self.close()
             raise
         self.wrapper_names = instances.wrapper_names(env)
+        self.time_limit = instances.time_limit(env)
+        self.bounds = observation_bounds(env.observation_space, spaces)
         self._name, self._info_keys = f"env {number}", info_keys
         self._parts = list(dict.fromkeys(spaces.actor + spaces.critic))
         # Only their shapes and dtypes matter, which lay out shared memory.

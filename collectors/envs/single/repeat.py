@@ -1,4 +1,7 @@
-"""Holds each action for several frames of an env."""
+"""Action repeat: several frames form one decision, in a live env and in recorded steps alike.
+
+A decision has the sum of its frames' rewards and the last frame's results. An ending cuts it short.
+"""
 
 import copy
 import math
@@ -13,10 +16,7 @@ from collectors.envs.single.checked import CheckedEnv
 
 
 class RepeatingEnv(CheckedEnv):
-    """A step has the frames' sum of rewards and the last frame's results. An ending cuts it short.
-
-    For `any_frame_keys`, the info has the highest value of any frame.
-    """
+    """For `any_frame_keys`, the info has the highest value of any frame."""
 
     def __init__(
         self,
@@ -43,3 +43,22 @@ class RepeatingEnv(CheckedEnv):
             if terminated or truncated:
                 break
         return obs, total, terminated, truncated, info | highest
+
+
+def decisions(starts: np.ndarray, ends: np.ndarray, frames: int) -> tuple[np.ndarray, ...]:
+    """Each decision's episode, first row and last row. An episode has the rows [start, end)."""
+    counts = -((starts - ends) // frames)
+    episodes = np.arange(len(counts)).repeat(counts)
+    firsts = starts[episodes] + frames * (
+        np.arange(len(episodes)) - (counts.cumsum() - counts)[episodes]
+    )
+    return episodes, firsts, np.minimum(firsts + frames, ends[episodes]) - 1
+
+
+def summed(values: np.ndarray, firsts: np.ndarray, lasts: np.ndarray) -> np.ndarray:
+    """Over each decision's rows."""
+    total = values[firsts].astype(float)
+    for frame in range(1, int((lasts - firsts).max(initial=0)) + 1):
+        longer = np.flatnonzero(firsts + frame <= lasts)
+        total[longer] += values[firsts[longer] + frame]
+    return total

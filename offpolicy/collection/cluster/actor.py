@@ -26,10 +26,10 @@ class RemoteCollector:
 
     def build(self, env_setup: bytes) -> EnvInfo | CollectorFailure:
         try:
-            self._envs = pickle.loads(env_setup).build(own_process=True)
+            self._envs = (setup := pickle.loads(env_setup)).build(own_process=True)
+            return setup.describe(self._envs)
         except Exception as error:
             return CollectorFailure.of(error)
-        return EnvInfo.of(self._envs)
 
     def start(self, orders: bytes) -> CollectorFailure | None:
         try:

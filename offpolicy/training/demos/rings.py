@@ -12,7 +12,7 @@ import torch
 
 from offpolicy.collection.seeds import SAMPLER_SEED, seed_for
 from offpolicy.config.schema import Config
-from offpolicy.datasets.dataset import Dataset
+from offpolicy.console import warn
 from offpolicy.datasets.interface import Needs
 from offpolicy.errors import ConfigError
 from offpolicy.replay.files import ReplayFileError, SavedBuffer
@@ -26,6 +26,7 @@ from offpolicy.storage.run_folder import CHECKPOINTS, CORRECTIONS, DEMONSTRATION
 from offpolicy.training.batch_source import BatchSource
 from offpolicy.training.demos.corrections import CorrectionCopier
 from offpolicy.training.demos.mix import MixedSource
+from offpolicy.training.demos.sources import read_demos, stamps
 from offpolicy.training.rings import Replay, layout_for, replay_from_ring
 
 DEMOS_STREAM, CORRECTIONS_STREAM = 1, 2
@@ -44,13 +45,14 @@ class DemoRings:
         stored: Replay | None,
     ) -> None:
         self._config, self._needs = config, needs
+        self._path = run_dir / CHECKPOINTS / DEMONSTRATIONS
         self._demos: Replay | None = None
         self._corrections, self._copier, self._fence = stored, None, Fence()
         self._is_stored = False
+        self._stamps: list[list[int]] = []  # of the sources, when they were read
         try:
             if config.demos.path:
-                path = run_dir / CHECKPOINTS / DEMONSTRATIONS
-                self._demos = self._stored_demos(path) if resuming else self._read_demos()
+                self._demos = self._stored_demos(self._path) if resuming else self._read_demos()
             if config.env.intervention_key:
                 self._corrections = stored or self._with_sampler(
                     new_ring(layout_for(needs.spaces), config.demos.max_corrections),
@@ -83,7 +85,7 @@ class DemoRings:
         if self._demos and not self._is_stored:
             ring = self._demos.ring
             with ring.lock:
-                copy = ReplayCopy(ring, Sampler(ring, None, None), Fence())
+                copy = ReplayCopy(ring, Sampler(ring, None, None), Fence(), self._needs.origin)
             checkpoints.store_once(DEMONSTRATIONS, copy)
 
     def copies(self) -> dict[str, ReplayCopy]:
@@ -91,17 +93,24 @@ class DemoRings:
         if (corrections := self._corrections) is None:
             return {}
         with corrections.ring.lock:
-            return {CORRECTIONS: ReplayCopy(corrections.ring, corrections.sampler, self._fence)}
+            copy = ReplayCopy(
+                corrections.ring, corrections.sampler, self._fence, self._needs.origin
+            )
+        return {CORRECTIONS: copy}
 
     def state_dict(self) -> dict[str, Any]:
+        state: dict[str, Any] = {"demos_stamps": self._stamps} if self._demos else {}
         if self._demos is None or (exponent := self._demos.sampler.priority_exponent) is None:
-            return {}
+            return state
         with self._demos.ring.lock:
             priorities = self._demos.sampler.priorities
             weights = torch.from_numpy(priorities.weights())
-        return {"demos_priorities": [weights, priorities.largest, exponent]}
+        return state | {"demos_priorities": [weights, priorities.largest, exponent]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if self._is_stored:
+            self._stamps = state.get("demos_stamps") or stamps(self._config)
+            self._tell_of_edits()
         demos, stored = self._demos, state.get("demos_priorities")
         if demos and stored and demos.sampler.priority_exponent is not None:
             weights, *rest = stored
@@ -109,14 +118,16 @@ class DemoRings:
                 with demos.ring.lock:
                     demos.sampler.priorities.restore(weights.numpy(), *rest)
 
+    def _tell_of_edits(self) -> None:
+        sources = zip(self._config.demos.path, self._stamps, stamps(self._config), strict=True)
+        if edited := [name for name, then, now in sources if now and now != then]:
+            warn(
+                f"{edited[0]} has been written to since the run read it, and the run goes on with "
+                f"its own copy. To have demos.path read again, remove {self._path}"
+            )
+
     def _read_demos(self) -> Replay:
-        settings = self._config.demos
-        units = None if settings.action_units == "auto" else settings.action_units
-        datasets = []
-        for name in settings.path:
-            datasets.append(Dataset(name, self._needs, "demos.path", units, "demos.action_units"))
-            if not datasets[-1].rows:
-                raise ConfigError(f"demos.path: {name} holds no whole step; record some")
+        self._stamps, datasets = stamps(self._config), read_demos(self._config, self._needs)
         capacity = sum(dataset.capacity for dataset in datasets)
         demos = self._with_sampler(new_ring(layout_for(self._needs.spaces), capacity), DEMOS_STREAM)
         for dataset in datasets:

@@ -8,16 +8,18 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from collectors.envs.describe import SpaceOptions, describe
-from offpolicy import ConfigError, ReplayBuffer
-from offpolicy.datasets import interface
-from offpolicy.datasets.dataset import Dataset
-from offpolicy.replay.buffer import buffer_from_ring
-from offpolicy.replay.history import new_ring
-from offpolicy.training.rings import layout_for
-from tests.recordings import d4rl_arrays, write_hdf5, write_npz, write_robomimic
+from offpolicy import ConfigError
+from tests.recordings import (
+    PLAIN,
+    d4rl_arrays,
+    read,
+    saved_buffer,
+    without,
+    write_hdf5,
+    write_npz,
+    write_robomimic,
+)
 
-PLAIN, SMALL = spaces.Box(0, 1e6, (1,)), spaces.Box(-0.05, 0.05, (1,))
 WRITERS = {
     "npz": write_npz,
     "compressed": partial(write_npz, save=np.savez_compressed),
@@ -27,38 +29,11 @@ WRITERS = {
 }
 
 
-@pytest.fixture(autouse=True, params=[8, 1 << 22], ids=["small pieces", "one piece"])
-def piece_bytes(request, monkeypatch):
-    monkeypatch.setattr(interface, "PIECE_BYTES", request.param)
-
-
-def read(obs=PLAIN, actions=SMALL, units=None, n_step=1, hindsight=False, limit=None, **options):
-    options = SpaceOptions(**options)
-    needs = interface.Needs(describe(obs, actions, options), options, limit, n_step, hindsight)
-    dataset = Dataset("demos", needs, "demos.path", units, "demos.action_units")
-    buffer, _ = buffer_from_ring(new_ring(layout_for(needs.spaces), dataset.capacity), 0, None)
-    dataset.add_to(buffer)
-    assert len(buffer) == dataset.rows
-    return buffer
-
-
-def without(name):
-    return {key: array for key, array in d4rl_arrays().items() if key != name}
-
-
 def with_value(name, row, value):
     arrays = d4rl_arrays()
     arrays[name] = arrays[name].astype(float)
     arrays[name][row] = value
     return arrays
-
-
-def saved_buffer(arrays, **options):
-    buffer = ReplayBuffer(99, 1, 1)
-    names = ("observations", "actions", "rewards", "next_observations")
-    dones = arrays["terminals"] | arrays["timeouts"]
-    buffer.add(*(arrays[name] for name in names), dones, arrays["timeouts"], **options)
-    buffer.save("demos")
 
 
 @pytest.mark.parametrize("kind", WRITERS)
@@ -76,9 +51,10 @@ def test_each_format_gives_its_episodes_with_scaled_actions(kind, capsys):
 
 
 @pytest.mark.parametrize("kind", WRITERS)
-def test_without_next_observations_a_timed_out_step_goes_and_its_episode_bootstraps(kind):
+def test_without_next_observations_a_timed_out_step_goes_and_its_episode_bootstraps(kind, capsys):
     WRITERS[kind]("demos", without("next_observations"))
     buffer = read()
+    assert "2 last steps are left out" in capsys.readouterr().err
     rows = buffer[:]
     assert rows["obs"][:, 0].tolist() == [100, 101, 102, 200, 201, 202, 300, 301, 302, 303]
     assert (rows["next_obs"] - rows["obs"])[:, 0].tolist() == [1, 1, 1, 1, 1, 0, 1, 1, 1, 1]
@@ -130,12 +106,15 @@ def test_discrete_actions_count_from_the_spaces_start():
         (d4rl_arrays() | {"rewards": np.zeros(11)}, ": rewards has 11 rows, but actions has 12"),
         (with_value("rewards", 5, np.nan), ", episode 1: rewards is not finite.*step 1 has nan"),
         (with_value("observations", 9, 1e300), ", episode 2: observations is not finite"),
-        (with_value("actions", 4, 7), ", episode 1: its actions are outside.*step 0 is .7.*Clip"),
-        (with_value("actions", 4, 0.9), ", episode 1: .*already scaled.*action_units=unit"),
+        (
+            with_value("actions", 4, 7),
+            ", episode 1: its actions are outside.*step 0 is .7.*env clips",
+        ),
+        (with_value("actions", 4, 0.9), ", episode 1: .*scaled to.*action_units=unit"),
         (with_value("terminals", 6, 2), ", episode 0: terminals is 2.0 in row 6"),
         (with_value("timeouts", 3, 0), ", episode 0: observations of step 4 is not next_obs"),
-        (d4rl_arrays() | dict.fromkeys(("terminals", "timeouts"), np.zeros(12)), ".*has no end"),
-        (without("timeouts"), ": it has no array timeouts.*It has actions, next_observations"),
+        (without("terminals", "timeouts", "next_observations"), ", episode 0: it has no end"),
+        (without("rewards"), r": it has no array rewards. It has actions \(12, 1\).*last_step"),
         (d4rl_arrays() | {"observations": np.zeros((12, 2))}, r", episode 0: .*\(2,\).*\(1,\)"),
         (d4rl_arrays() | {"rewards": np.array([b"1"] * 12)}, ": rewards holds .S1"),
     ],
@@ -184,31 +163,82 @@ def test_a_file_that_was_cut_short_is_named(kind):
         read()
 
 
-def test_units_that_look_wrong_bring_a_warning(capsys):
+def test_units_that_look_wrong_are_refused_until_they_are_stated():
     write_npz("demos", d4rl_arrays())
-    read(actions=spaces.Box(-20, 20, (1,)))
-    assert "look already scaled" in capsys.readouterr().err
-    saved_buffer(d4rl_arrays(), env_ids=np.zeros(12, int))
-    assert read()[1]["actions"].item() == pytest.approx(0.01)
-    assert "demos.action_units=env" in capsys.readouterr().err
-    assert read(units="env")[1]["actions"].item() == pytest.approx(0.2)
-    assert not capsys.readouterr().err
-
-
-def test_ends_that_seem_to_be_missing_are_named_where_they_matter(capsys):
-    unended = d4rl_arrays() | dict.fromkeys(("terminals", "timeouts"), np.zeros(12, bool))
-    for options, message in (
-        ({}, "each row is an episode of its own, so algo.n_step cannot work"),
-        ({"env_ids": np.zeros(12, int)}, "episode 0: obs of step 4 is not next_obs of step 3"),
+    wide = spaces.Box(-20, 20, (1,))
+    with pytest.raises(
+        ConfigError, match=r"scaled to \[-1, 1\].*action_units=unit.*action_units=env"
     ):
-        saved_buffer(unended, **options)
-        read(units="env")
-        assert not capsys.readouterr().err
-        read(units="env", n_step=5)
-        assert message in capsys.readouterr().err
-    write_npz("demos", without("next_observations") | {"timeouts": np.zeros(12)})
-    read(limit=5)
-    assert "episode 0: it has 7 steps, and the env's time limit is 5" in capsys.readouterr().err
+        read(actions=wide)
+    assert read(actions=wide, action_units="env")[1]["actions"].item() == pytest.approx(0.0005)
+    assert read(actions=wide, action_units="unit")[1]["actions"].item() == pytest.approx(0.01)
+    saved_buffer(d4rl_arrays(), env_ids=np.zeros(12, int))
+    with pytest.raises(ConfigError, match="action_units=env"):
+        read()
+    assert read(action_units="env")[1]["actions"].item() == pytest.approx(0.2)
+
+
+def test_actions_that_the_env_would_clip_are_clipped_once_their_units_are_stated(capsys):
+    write_npz("demos", with_value("actions", 4, 7))
+    assert read(action_units="env")[4]["actions"].item() == 1
+    assert "8.33% of its actions' values are clipped" in capsys.readouterr().err
+    with pytest.raises(ConfigError, match=r"Widen env.action_low and env.action_high to 0 and 7"):
+        read(action_units="env", narrowed_actions=True)
+    write_npz("demos", d4rl_arrays() | {"actions": np.full(12, 0.9)})
+    with pytest.raises(ConfigError, match="action_units=unit"):
+        read(action_units="env")
+
+
+@pytest.mark.parametrize("name", ["observations", "next_observations"])
+def test_an_observation_may_overshoot_its_box_but_not_by_its_whole_width(name):
+    write_npz("demos", arrays := d4rl_arrays())
+    assert len(read(spaces.Box(0, 160, (1,)))) == 12
+    with pytest.raises(ConfigError, match=r"episode 2: .*far outside the env's Box"):
+        read(spaces.Box(0, 140, (1,)))
+    arrays[name][7 if name == "observations" else 3] *= 255
+    write_npz("demos", arrays)
+    with pytest.raises(ConfigError, match=f": {name} is far outside"):
+        read(spaces.Box(0, 400, (1,)))
+
+
+def pictures(scene, dtype):
+    frames = np.broadcast_to(scene.astype(dtype), (12, *scene.shape))
+    write_npz("demos", d4rl_arrays() | {"observations": frames, "next_observations": frames})
+
+
+SCENE = np.add.outer(np.arange(10) * 20, np.arange(8) % 3)[..., None] + [0, 5, 9]
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+def test_pictures_that_are_upside_down_against_the_envs_are_turned(flipped, capsys):
+    pictures(SCENE[::-1] if flipped else SCENE, np.uint8)
+    rows = read(spaces.Box(0, 255, SCENE.shape, np.uint8), first_pictures={"": [SCENE + 3]})[:]
+    assert (rows["obs"].numpy() == SCENE).all() and (rows["next_obs"].numpy() == SCENE).all()
+    assert ("upside down" in capsys.readouterr().err) == flipped
+
+
+def test_depth_in_other_units_than_the_envs_is_refused():
+    depth = partial(read, spaces.Box(0, np.inf, SCENE.shape), image_keys=["obs"])
+    pictures(SCENE / 100, np.float32)
+    assert len(depth(first_pictures={"": [SCENE / 90]})) == 12
+    with pytest.raises(ConfigError, match=r"values from 0 to 1.91, and the env's with 0.98"):
+        depth(first_pictures={"": [0.98 + SCENE / 1e4]})
+
+
+def test_a_saved_buffers_rows_are_never_joined_to_rows_that_they_do_not_lead_to(capsys):
+    unended = d4rl_arrays() | dict.fromkeys(("terminals", "timeouts"), np.zeros(12, bool))
+    saved_buffer(unended)
+    read(action_units="env", n_step=5)
+    assert "each row is its own episode, so algo.n_step cannot" in capsys.readouterr().err
+    saved_buffer(unended, env_ids=np.zeros(12, int))
+    assert read(action_units="env")[:]["steps"].tolist() == [0, 1, 2, 3, 0, 1, 2, 0, 1, 2, 3, 4]
+    assert "2 of its rows do not follow" in capsys.readouterr().err
+    with pytest.raises(ConfigError, match="obs of step 4 is not next_obs of step 3"):
+        read(action_units="env", history=2)
+
+
+def test_hindsight_needs_the_final_observations():
+    write_npz("demos", without("next_observations"))
     with pytest.raises(ConfigError, match="hindsight needs the goal"):
         read(hindsight=True)
 
@@ -217,4 +247,4 @@ def test_interleaved_episodes_keep_all_their_windows():
     arrays = d4rl_arrays(lengths=(3, 40))
     order = [0, 1, *range(3, 43), 2]  # the first waits until the second is over
     saved_buffer({name: x[order] for name, x in arrays.items()}, env_ids=np.greater(order, 2) * 1)
-    assert read(units="env", history=3)[-1]["obs"][:, 0].tolist() == [100, 101, 102]
+    assert read(action_units="env", history=3)[2]["obs"][:, 0].tolist() == [100, 101, 102]

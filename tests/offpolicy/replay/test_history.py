@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from offpolicy import ReplayBuffer
+from offpolicy.datasets.interface import Origin
 from offpolicy.replay.buffer import buffer_from_ring, ring_of
 from offpolicy.replay.history import HistoryRing
 from offpolicy.replay.ring import Ring
@@ -137,7 +138,7 @@ def test_a_checkpoints_copy_is_whole_while_a_writer_goes_as_far_as_the_fence_all
             t += 1
 
     write_on()
-    before, copy, t = buffer[:], ReplayCopy(ring, sampler, fence), 0
+    before, copy, t = buffer[:], ReplayCopy(ring, sampler, fence, Origin(None, 1, (), ())), 0
     buffer.end_episodes()
     with open("copy.npz", "wb") as file:
         copy.write(file, write_on)

@@ -44,6 +44,10 @@ def drawn(monkeypatch):
     return take
 
 
+def stored_demos():
+    return ReplayBuffer.load("run/checkpoints/demonstrations.npz")
+
+
 def stored_corrections(run_dir="run"):
     return ReplayBuffer.load(checkpoint_folders(Path(run_dir))[0] / "corrections.npz")
 
@@ -222,6 +226,65 @@ def test_the_preset_runs_with_demonstrations_and_warns_without(algo, capsys):
     train("demos", SMALL, algo, "run_dir=without")
     assert "train/bc_loss" not in records("without")[-1]
     assert "nothing to imitate" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("count", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_sources_are_held_against_the_envs_own_steps(count, capsys):
+    """Nothing declares that `Counter` times out after three steps."""
+    write_npz("demos.npz", d4rl_arrays(lengths=(3, 3), terminated=(0, 1)))
+    small_run(*DEMOS, f"collectors.count={count}")
+    assert "2 of its terminations come just at the time limit" in capsys.readouterr().err
+    assert stored_demos()[:]["truncated"].sum() == 2
+
+
+def test_a_box_that_the_env_itself_leaves_is_not_held_against_its_recordings():
+    def make(scale):
+        box = gym.spaces.Box(0, 1, (1,))
+        env = gym.make("tests.envs:Counter-v0", low=-0.05, high=0.05, disable_env_checker=True)
+        return gym.wrappers.TransformObservation(env, lambda obs: scale * obs, box)
+
+    with pytest.raises(ConfigError, match="far outside the env's Box"):
+        small_run("demos.path=demos.npz", make_env=lambda: make(0.1))
+    assert small_run("demos.path=demos.npz", make_env=lambda: make(100)).updates == 50
+
+
+def test_collected_rows_keep_their_meaning_under_other_bounds_and_another_repeat():
+    small_run("run_dir=source", "env.action_low=-1", "env.action_high=1", "env.action_repeat=2")
+    assert main(["collect", "source", "rows.npz", "--steps", "100"]) == 0
+    with pytest.raises(ConfigError, match=r"held for 2 frames.*env.action_repeat=2"):
+        small_run("demos.path=rows.npz")
+    small_run("demos.path=rows.npz", "env.action_repeat=2")
+    recorded = ReplayBuffer.load("rows.npz")[:]
+    torch.testing.assert_close(stored_demos()[:]["actions"], recorded["actions"] / 2)
+    replay = checkpoint_folders(Path("source"))[0] / "replay.npz"
+    with pytest.raises(ConfigError, match=r"change within the 4 frames"):
+        small_run(f"replay.prefill={replay}", "env.action_repeat=4", "run_dir=other")
+
+
+def test_the_keys_of_the_demos_section_reach_the_reader():
+    arrays = {"hand": np.arange(4.0), "actions": np.zeros(4)}
+    write_npz("one, (2).npz", arrays)
+    keys = "demos.keys.obs=hand", "demos.reward=last_step", "demos.endings=terminal"
+    small_run(COUNTER, "demos.path=one, (2).npz", *keys)
+    assert stored_demos()[:]["rewards"].tolist() == [0, 0, 0, 1]
+    small_run(COUNTER, "replay.prefill=one, (2).npz", *keys, "run_dir=prefilled")
+    assert stored_replay("prefilled")[:4]["rewards"].tolist() == [0, 0, 0, 1]
+    with pytest.raises(ConfigError, match=r"demos.keys names 'arm'.*\['obs'\]"):
+        small_run(*DEMOS, "demos.keys.arm=hand", "run_dir=other")
+
+
+def test_a_source_that_was_edited_is_named_on_every_resume_until_it_is_read_again(capsys):
+    small_run(*DEMOS)
+    resume("train.total_steps=151")
+    assert "written to" not in capsys.readouterr().err
+    write_npz("demos.npz", d4rl_arrays(lengths=(2, 2)))
+    for steps in (152, 153):
+        resume(f"train.total_steps={steps}")
+        assert "demos.npz has been written to" in capsys.readouterr().err
+    os.remove("run/checkpoints/demonstrations.npz")
+    for steps in (154, 155):
+        resume(f"train.total_steps={steps}")
+    assert len(stored_demos()) == 4 and "written to" not in capsys.readouterr().err
 
 
 def test_a_correction_outside_the_bounds_is_not_stored():
