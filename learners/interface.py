@@ -23,7 +23,7 @@ DEMOS = "demos"  # a batch's column that is 1 for demonstrated rows, in a run th
 
 # Here because the policy's torch form and its NumPy form must agree on them.
 LOG_STD_RANGE = (-20.0, 2.0)  # as in the SAC authors' code
-NORMALIZED_LIMIT = 10.0  # a feature that was constant so far must not swamp the rest
+NORMALIZED_LIMIT = 10.0  # a feature that has hardly moved so far must not swamp the rest
 
 
 class UnusablePartError(ValueError):

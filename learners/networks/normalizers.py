@@ -7,6 +7,9 @@ from torch import Tensor, nn
 
 from learners.interface import NORMALIZED_LIMIT
 
+# A spread below these is float32's rounding, or what a simulator leaves of an exact zero.
+ROUNDING, RESIDUE = 2.5e-7, 1e-12
+
 
 class Normalizer(nn.Module):
     """Running mean and spread. Both are weights of the policy, and travel with it."""
@@ -36,7 +39,9 @@ class Normalizer(nn.Module):
         self.scale.copy_(self._scale().float(), non_blocking=self.mean.is_cuda)
 
     def _scale(self) -> Tensor:
-        return (self.squares / self.count + 1e-8).rsqrt()
+        """An input that has been constant is ignored, since nothing was learnt about it."""
+        spread = (self.squares / self.count).sqrt()
+        return torch.where(spread > ROUNDING * self.exact_mean.abs() + RESIDUE, 1 / spread, 0.0)
 
     def forward(self, rows: Tensor) -> Tensor:
         return ((rows - self.mean) * self.scale).clamp(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)

@@ -87,3 +87,10 @@ def test_statistics_leave_no_copy_in_flight_from_a_temporary(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "copy_", watched)
     Normalizer(2).observe(torch.ones(3, 2))
     assert non_blocking == [False, False]  # only CUDA stages such memory before it returns
+
+
+@pytest.mark.parametrize("kind", [Normalizer, SparseNormalizer])
+def test_a_constant_input_is_ignored_when_it_moves_and_a_tiny_one_is_not(kind):
+    signs, normalizer = T([[-1.0], [1.0]]).repeat(50, 1), kind(4)
+    normalizer.observe(T([0, 1, 0, 0]) + signs * T([0, 6e-8, 1e-17, 1e-8]))
+    assert normalizer(T([1e-3, 1.001, 1e-3, 1e-8])).tolist() == pytest.approx([0, 0, 0, 1])
