@@ -90,6 +90,15 @@ class EveryPart(nn.Module):
         return self.summary(torch.cat(columns, dim=1))
 
 
+class Pretrained(nn.Sequential):
+    """As a ResNet is built, frozen, and with a head that is trained."""
+
+    def __init__(self, shape):
+        layers = nn.Conv2d(shape[0], 4, 3), nn.BatchNorm2d(4, affine=False), nn.Dropout()
+        backbone = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        super().__init__(backbone.requires_grad_(False), nn.Linear(4, 4), nn.BatchNorm1d(4))
+
+
 class Cautious(TD3):
     """It changes the target and the critics' loss, with noise and a schedule of its own."""
 

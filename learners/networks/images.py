@@ -10,6 +10,7 @@ class HalvingConv(nn.Conv2d):
     def __init__(self, channels: int, height: int, width: int) -> None:
         super().__init__(channels, IMAGE_CHANNELS, 3, stride=2, padding=1)
         self.output_size = ((height + 1) // 2, (width + 1) // 2)
+        self.output_places = self.output_size[0] * self.output_size[1]  # for `size_of`
 
 
 def image_encoder(channels: int, height: int, width: int) -> nn.Sequential:

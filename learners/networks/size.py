@@ -1,6 +1,5 @@
 """How large a network is, counted from the module itself."""
 
-import math
 from typing import NamedTuple
 
 from torch import nn
@@ -16,7 +15,7 @@ def size_of(network: nn.Module) -> Size:
     """Of one forward pass. Each bias stands for one output, at each place where it is applied."""
     parameters = multiply_adds = activations = 0
     for layer in network.modules():
-        places = math.prod(getattr(layer, "output_size", ()))
+        places = getattr(layer, "output_places", 1)
         for name, tensor in layer.named_parameters(recurse=False):
             parameters += tensor.numel()
             if name == "bias":

@@ -1,6 +1,7 @@
 """Builds the module that `algo.network` or `algo.encoder` names, and tries it once."""
 
 import inspect
+import math
 import pkgutil
 from typing import Any
 
@@ -24,6 +25,10 @@ def build_module(key: str, name: str, *arguments: Any, **offers: Any) -> nn.Modu
     for parameter in module.parameters():
         if not nn.parameter.is_lazy(parameter):  # the fused Adam takes them to be dense
             parameter.data = parameter.data.contiguous()
+    for layer in module.modules():
+        # Frozen means frozen: its running statistics stay too, and its dropout is off.
+        if (held := list(layer.parameters())) and not any(one.requires_grad for one in held):
+            layer.eval()
     return module
 
 
@@ -49,7 +54,7 @@ def _try_once(module: nn.Module, example: Any) -> Any:
     """In `eval` mode, so that running statistics stay as they are."""
 
     def note_places(layer: Any, _: object, output: Tensor) -> None:
-        layer.output_size = output.shape[2:]  # for `size_of`
+        layer.output_places = math.prod(output.shape[2:])  # for `size_of`
 
     modes = {layer: layer.training for layer in module.modules()}
     convolutions = [one for one in modes if isinstance(one, nn.Conv1d | nn.Conv2d | nn.Conv3d)]

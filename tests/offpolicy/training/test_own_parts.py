@@ -137,3 +137,12 @@ def test_a_class_that_no_longer_fits_its_weights_is_named(monkeypatch):
     for use in (lambda: load_policy("run"), lambda: resume("train.total_steps=110")):
         with pytest.raises(ConfigError, match=f"do not fit {PARTS}:Plain"):
             use()
+
+
+@pytest.mark.parametrize("shared", ["false", "true"])
+def test_a_frozen_backbone_keeps_its_statistics_and_the_rest_does_not(shared):
+    encoder = "algo.encoder=tests.users_parts:Pretrained", f"algo.shared_encoder={shared}"
+    small_run("env.id=tests.envs:Spot-v0", *encoder, "train.total_steps=110")
+    means = {name: x for name, x in checkpoint()["learner"].items() if "running_mean" in name}
+    assert len(means) > 1
+    assert all(x.any() != name.endswith(".0.1.running_mean") for name, x in means.items())
