@@ -26,7 +26,6 @@ TRIAL_STEPS = 7
 class GoalFunctions(NamedTuple):
     compute_reward: GoalFunction
     compute_terminated: GoalFunction | None  # None if no goal ever ends an episode
-    pays_at_goal: bool
     warnings: list[str]
 
 
@@ -79,12 +78,12 @@ def goal_functions(envs: Envs, seed: int) -> GoalFunctions:
             f"the env's goal functions read {sorted(info.asked)} from info, which hindsight lacks"
         )
     for row in differing[:1]:
-        warnings.append(
+        raise UnusableEnvError(
             f"a step paid {paid[row]:.4g} where compute_reward gives {computed[row]:.4g}, so "
-            "relabelled rows are paid by another rule. A wrapper may change the rewards"
+            "relabelled rows would be paid by another rule. Have compute_reward give the whole "
+            "reward, also in any wrapper that changes it, or remove replay.hindsight"
         )
-    pays_at_goal = bool((rewards[len(paid) :] > 0).any())
-    return GoalFunctions(compute_reward, compute_terminated, pays_at_goal, warnings)
+    return GoalFunctions(compute_reward, compute_terminated, warnings)
 
 
 def _try_steps(envs: Envs, seed: int) -> tuple[Any, Any, np.ndarray]:

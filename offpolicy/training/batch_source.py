@@ -5,18 +5,18 @@ from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 
-from collectors.goals import GoalFunctions
 from collectors.support.tree import map_leaves
 from learners.blocks import LazyBatch
 from learners.interface import Batch
-from offpolicy.collection.failures import attribute_errors_to
 from offpolicy.config.schema import Config
 from offpolicy.console import warn
 from offpolicy.replay.batches import read
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampling.sampler import Draw, Sampler
 from offpolicy.tracing import Tracer
+from offpolicy.training.goal_rules import GoalRules
 from offpolicy.transfer.choice import BACKENDS, agrees_with_plain_path, automatic_backend
 from offpolicy.transfer.staging import Staging
 from offpolicy.transfer.streams import Streams
@@ -54,12 +54,11 @@ class BatchSource:
         ring: Ring,
         sampler: Sampler,
         streams: Streams,
-        goals: GoalFunctions | None,
+        goals: GoalRules | None,
         recent: float,
     ) -> None:
         self._config, self._ring, self._sampler, self._streams = config, ring, sampler, streams
         self._goals, self._recent = goals, recent
-        self._watches_endings = bool(goals and goals.pays_at_goal and not goals.compute_terminated)
         self.batch_size: int = config.algo.batch_size
         self.prioritized = sampler.priority_exponent is not None
         self._backend: str = config.replay.transfer
@@ -94,11 +93,7 @@ class BatchSource:
             arrived = self._transfer.start(draw)
         rows = LazyBatch.of(arrived())
         sources = dict(rows.sources)
-        if self._watches_endings:
-            self._warn_of_goal_endings(draw.slots)
-        if draw.relabelled and (goals := self._goals):
-            with attribute_errors_to("the env for hindsight"):
-                columns = draw.relabelled(goals.compute_reward, goals.compute_terminated)
+        if self._goals and (columns := self._goals.columns(draw)):
             sources |= self._staging.send_columns(columns)
         return LazyBatch(sources, rows.build), draw.serials
 
@@ -110,7 +105,11 @@ class BatchSource:
                 serials = np.arange(first, min(first + self._max_rows, end))
                 if not len(serials):
                     return
-                rows = read(ring, Draw(serials, ring.slots(serials)))
+                # Statistics must be those of what is learnt from, or a fixed goal has no spread.
+                draw = self._sampler.as_drawn(serials, self._config.replay.hindsight)
+                rows = read(ring, draw)
+            if self._goals:
+                rows |= map_leaves(torch.from_numpy, self._goals.columns(draw))
             observe(rows)
             self._unobserved = first + len(serials)
 
@@ -138,6 +137,8 @@ class BatchSource:
 
     def _draw(self, count: int, size: int, progress: float) -> Draw:
         algo, replay = self._config.algo, self._config.replay
+        if self._goals:
+            self._goals.note_rows(self._ring)
         return self._sampler.draw(
             size,
             count,
@@ -147,19 +148,6 @@ class BatchSource:
             hindsight=replay.hindsight,
             recent=self._recent,
         )
-
-    def _warn_of_goal_endings(self, slots: np.ndarray) -> None:
-        """Only the rows show whether an env ends at its goal."""
-        with self._ring.lock:
-            dones, truncated, rewards = (
-                self._ring.records[name][slots] for name in ("dones", "truncated", "rewards")
-            )
-        if ((dones > truncated) & (rewards > 0)).any():
-            self._watches_endings = False
-            warn(
-                "the env pays at its goal and ends there, but relabelled rows go on, which "
-                "inflates their values. Give it a compute_terminated, called like compute_reward"
-            )
 
     def _check_backend(self, make_draw: Callable[[], Draw]) -> None:
         self._checked = True

@@ -11,7 +11,7 @@ from collectors.collector import CollectorOptions
 from collectors.envs.adapter import Envs
 from collectors.envs.spaces import Spaces
 from collectors.evaluation import EvaluationPlan
-from collectors.goals import GoalFunctions, goal_functions
+from collectors.goals import goal_functions
 from learners.acting.policy import acting_copy, adds_noise, loaded_copy, packed_weights
 from learners.interface import Learner
 from offpolicy.algorithms import make_learner
@@ -50,6 +50,7 @@ from offpolicy.training.clock import Clock
 from offpolicy.training.demos.rings import DemoRings
 from offpolicy.training.demos.sources import needs_of
 from offpolicy.training.device import collectors_device, runner_plan, tuned_process, use_bf16
+from offpolicy.training.goal_rules import GoalRules
 from offpolicy.training.loop import Run
 from offpolicy.training.milestones import Milestones, intervals_for
 from offpolicy.training.preflight import (
@@ -212,7 +213,7 @@ class RunBuilder:
         player = LocalPlayer(envs, policy) if envs else self.collection
         return ForegroundEvaluator(player, plan, clips, self.stop)
 
-    def _goal_functions(self, evaluation_envs: Envs | None) -> GoalFunctions | None:
+    def _goal_functions(self, evaluation_envs: Envs | None) -> GoalRules | None:
         """From an env that this process holds anyway, if one is like the training's."""
         if not self.config.replay.hindsight:
             return None
@@ -230,7 +231,7 @@ class RunBuilder:
             goals = goal_functions(envs, seed_for(self.config.seed, EVALUATION_SEED))
         for message in goals.warnings:
             warn(message)
-        return goals
+        return GoalRules(goals)
 
     def _begin_records(self, recorder: Recorder) -> Progress:
         config = self.config

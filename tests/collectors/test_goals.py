@@ -12,7 +12,7 @@ from collectors.support.tree import map_leaves
 from learners.actor_critic import ActorCritic
 from offpolicy import ConfigError
 from tests.envs import Reach
-from tests.helpers import records, small_run
+from tests.helpers import checkpoint, small_run
 
 HINDSIGHT = "replay.hindsight=0.5"
 
@@ -107,26 +107,47 @@ class EndsAtTheGoal(Reach):
         return obs, reward, reward > 0, truncated, info
 
 
+@pytest.mark.parametrize("has_function", [True, False])
 @pytest.mark.parametrize("n_step", [1, 3])
-def test_a_relabelled_success_ends_its_episode(n_step, batches):
-    small_run(HINDSIGHT, f"algo.n_step={n_step}", make_env=EndsAtTheGoal)
+def test_a_relabelled_success_ends_its_episode(n_step, has_function, batches, monkeypatch):
+    if not has_function:
+        monkeypatch.delattr(EndsAtTheGoal, "compute_terminated")
+    warm_up = "train={total_steps: 1050, learning_starts: 1000}"
+    small_run(HINDSIGHT, f"algo.n_step={n_step}", warm_up, make_env=EndsAtTheGoal)
     rows = batches()
     assert (rows["rewards"] > 0).equal(rows["dones"] > rows["truncated"])
     assert 0.9 < rows["rewards"].max() <= 1
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("has_function", [True, False])
-def test_so_its_values_stay_at_most_1(has_function, monkeypatch, capsys):
-    if not has_function:
-        monkeypatch.delattr(EndsAtTheGoal, "compute_terminated")
-    settings = (
-        "algo={name: td3, lr: 3e-3, tau: 0.2}",
-        "train={total_steps: 1800, learning_starts: 1500, updates_per_step: 2}",
+def test_a_fall_is_not_taken_for_an_ending_at_the_goal(batches):
+    class Falls(Reach):
+        def step(self, action):
+            obs, reward, _, truncated, info = super().step(action)
+            return obs, reward, self.at[0] < -0.5, truncated, info
+
+    small_run(HINDSIGHT, make_env=Falls)
+    rows = batches()
+    fell = rows["next_obs"]["achieved_goal"][:, 0] < -0.5
+    assert fell.any() and fell.equal(rows["dones"] > rows["truncated"])
+
+
+def test_the_normalisers_count_the_goals_and_rewards_that_are_learnt_from(batches):
+    class Fixed(EndsAtTheGoal):
+        def reset(self, **options):
+            super().reset(**options)
+            self.goal = np.float32([8, 8])
+            return self._observe(), {}
+
+    small_run(
+        "replay.hindsight=0.8",
+        "algo.normalize_obs=true",
+        "algo.normalize_rewards=true",
+        make_env=Fixed,
     )
-    small_run("replay.hindsight=0.8", *settings, make_env=EndsAtTheGoal)
-    assert (records()[-1]["train/q"] <= 1) is has_function
-    assert ("compute_terminated" in capsys.readouterr().err) is not has_function
+    state, goals = checkpoint()["learner"], batches()["obs"]["desired_goal"]
+    mean, scale = (state[f"acting.inputs.normalizer.{name}"][2:4] for name in ("mean", "scale"))
+    assert ((goals - mean) * scale).std(0).tolist() == pytest.approx([1, 1], abs=0.2)
+    assert state["values.normalizer.scale"] != 1
 
 
 @pytest.mark.parametrize("read", [lambda info: info["cost"], lambda info: info.get("cost", 0)])
@@ -143,15 +164,17 @@ def test_a_reward_that_needs_its_info_is_refused_before_any_step(read):
         small_run(HINDSIGHT, make_env=Costly)
 
 
-def test_a_function_that_works_in_no_form_is_refused_and_another_rule_is_noticed(capsys):
+def test_a_function_that_works_in_no_form_is_refused_and_so_is_another_rule():
     class Broken(Reach):
         def compute_terminated(self, achieved, desired, info):
             return achieved
 
     with pytest.raises(ConfigError, match=r"compute_terminated.* works neither"):
         small_run(HINDSIGHT, make_env=Broken)
-    small_run(HINDSIGHT, make_env=lambda: gym.wrappers.TransformReward(Reach(), lambda x: x + 5))
-    assert "paid by another rule" in capsys.readouterr().err
+    with pytest.raises(ConfigError, match="paid by another rule"):
+        small_run(
+            HINDSIGHT, make_env=lambda: gym.wrappers.TransformReward(Reach(), lambda x: x + 5)
+        )
 
 
 @pytest.mark.parametrize(

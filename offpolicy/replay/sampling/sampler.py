@@ -74,26 +74,39 @@ class Sampler:
             weights = (masses.min(axis=1, keepdims=True) / masses) ** beta
             columns["weights"] = weights.astype(np.float32).ravel()
         draw = Draw(serials, ring.slots(serials), None, columns)
-        if gamma is None and not hindsight:
-            return draw
+        if gamma is not None or hindsight:
+            chosen = np.arange(count).reshape(batches, batch_size)[
+                :, : round(hindsight * batch_size)
+            ]
+            self._look_ahead(draw, n_step, gamma, chosen.ravel())
+        return draw
 
-        index = self.episodes()
+    def as_drawn(self, serials: np.ndarray, hindsight: float) -> Draw:
+        """These very rows, with that share of them relabelled at random."""
+        draw = Draw(serials, self._ring.slots(serials))
+        if hindsight:
+            self._look_ahead(
+                draw, 1, None, np.flatnonzero(self.generator.random(len(serials)) < hindsight)
+            )
+        return draw
+
+    def _look_ahead(self, draw: Draw, n_step: int, gamma: float | None, chosen: np.ndarray) -> None:
+        """Add n-step returns if there is a `gamma`, and goals from the future for `chosen`."""
+        ring, index, columns = self._ring, self.episodes(), draw.columns
         positions, following = index.locate(draw.slots)
-        # [n_step, rows]. A window that its episode cuts short repeats its last row.
-        ahead = np.minimum(np.arange(n_step)[:, None], following)
+        # [steps, rows]. A window that its episode cuts short repeats its last row.
+        ahead = np.minimum(np.arange(min(n_step, following.max() + 1))[:, None], following)
         window = ring.slots(index.serials_at(positions + ahead))
         rewards = ring.records["rewards"][window]
         if gamma is not None:
             columns["rewards"], columns["discounts"] = n_step_returns(rewards, ahead[-1], gamma)
             draw.outcome_slots = window[-1]
-        if per_batch := round(hindsight * batch_size):
-            chosen = np.arange(count).reshape(batches, batch_size)[:, :per_batch].ravel()
+        if len(chosen):
             later = (self.generator.random(len(chosen)) * (following[chosen] + 1)).astype(np.int64)
             future = ring.slots(index.serials_at(positions[chosen] + later))
             relabelling = Relabelling(ring, window, chosen, future)
             columns |= relabelling.goal_columns
             draw.relabelled = partial(_relabelled, relabelling, rewards, ahead[-1], gamma)
-        return draw
 
     def draw_sequences(self, count: int, length: int) -> Draw:
         """Windows [count, length], uniform over all that lie within one episode."""
@@ -156,12 +169,10 @@ def n_step_returns(
     rewards: np.ndarray, last: np.ndarray, gamma: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Discounted sums of rewards [n, rows] up to step `last` [rows], and gamma ** (last + 1)."""
-    weights, discounts = _discount_tables(len(rewards), gamma)
-    return np.add.reduce(rewards * weights.take(last, axis=1)), discounts.take(last)
+    steps, powers = _powers(len(rewards), gamma)
+    return np.add.reduce(rewards * powers[:-1, None] * (steps <= last)), powers.take(last + 1)
 
 
 @lru_cache(16)
-def _discount_tables(n_step: int, gamma: float) -> tuple[np.ndarray, np.ndarray]:
-    """By `last`: each step's weight, which is zero past it, and the next value's discount."""
-    powers = (gamma ** np.arange(n_step + 1.0)).astype(np.float32)
-    return np.triu(np.tile(powers[:-1, None], n_step)), powers[1:]
+def _powers(n_step: int, gamma: float) -> tuple[np.ndarray, np.ndarray]:
+    return np.arange(n_step)[:, None], (gamma ** np.arange(n_step + 1.0)).astype(np.float32)

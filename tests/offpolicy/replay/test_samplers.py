@@ -283,3 +283,10 @@ def test_a_nested_batch_is_freed_as_soon_as_it_is_dropped():
     buffer.add(obs, [[0]], [0], obs, [0], [0])
     part = weakref.ref(buffer.sample(2)["obs"]["a"])
     assert part() is None
+
+
+def test_a_huge_n_step_costs_only_as_much_as_the_episodes_are_long():
+    buffer = ReplayBuffer(9, 3, 2)
+    buffer.add(**numbered([1, 1, 1], dones=[0, 0, 1]), env_ids=[0, 0, 0])
+    batch = buffer.sample(64, n_step=10**12, gamma=0.5)
+    assert set(batch["rewards"].tolist()) == {1, 1.5, 1.75}
