@@ -1,6 +1,5 @@
 """`algo.encoder=gru`: reads a history step by step, from a state of zeros."""
 
-import math
 from typing import Any
 
 import torch
@@ -32,7 +31,7 @@ class RecurrentEncoder(nn.Module):
         self.width = STATE_WIDTH + step_width
         layer: Any
         for layer in self.modules():  # for `size_of`
-            layer.output_size = (steps * math.prod(getattr(layer, "output_size", ())),)
+            layer.output_places = steps * getattr(layer, "output_places", 1)
 
     def forward(self, features: Features) -> list[Tensor]:
         dense = [] if features.vector is None else features.vector.split(self.dense_widths, dim=1)
