@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 
 from learners.acceleration.runners import StepRunner
 from learners.acting.policy import Policy
-from learners.blocks import unstack
+from learners.blocks import as_metrics, unstack
 from learners.interface import DEMOS, Acceleration, Batch, Head, Metrics, RunnerPlan, Spaces
 from learners.losses.cloning import with_cloning
 from learners.losses.values import CategoricalValues, ScalarValues
@@ -150,7 +149,14 @@ class ActorCritic(nn.Module):
     def update(self, batch: Batch) -> Metrics:
         """One eager update."""
         train_actor = self.begin_update()
-        return self.step(self.with_noise(batch), train_actor)
+        return self.take_step(self.with_noise(batch), train_actor)
+
+    def take_step(self, batch: Batch, train_actor: bool) -> Metrics:
+        """`step`, as every runner calls it."""
+        metrics = self.step(batch, train_actor)
+        if self.has_users_code:
+            return as_metrics(metrics, batch["rewards"].device)
+        return {name: value.detach() for name, value in metrics.items()}
 
     def begin_update(self) -> bool:
         """Count the next update. True if it trains the actor."""
@@ -183,6 +189,10 @@ class ActorCritic(nn.Module):
     def q_values(self, state: State, actions: Tensor) -> Tensor:
         """[critics, batch], for scalar and categorical critics alike."""
         return self.values.q(self.critic(state.critic, actions))
+
+    def target_q_values(self, state: State, actions: Tensor) -> Tensor:
+        """The same, of the target critics."""
+        return self.values.q(self.target_critic(state.critic, actions))
 
     def _fitted_outputs(self, batch: Batch, state: State, next_state: State) -> Tensor:
         """The critics' outputs for the batch's own actions."""
@@ -222,12 +232,13 @@ class ActorCritic(nn.Module):
 
     def load_weights(self, state: Mapping[str, Any]) -> None:
         """Take another learner's state, less its optimisers and its count of updates."""
-        networks = {
-            key: value
-            for key, value in state.items()
-            if "optimizer" not in key and key != "_extra_state"
-        }
-        self.load_state_dict(networks, strict=False)
+
+        def is_kept(name: str) -> bool:
+            return name == "_extra_state" or name.rpartition(".")[0] in optimizers
+
+        optimizers = {name for name, module in self.named_modules() if isinstance(module, Adam)}
+        own = {name: value for name, value in self.state_dict().items() if is_kept(name)}
+        self.load_state_dict({name: x for name, x in state.items() if not is_kept(name)} | own)
 
     def tensors(self) -> dict[str, Tensor]:
         """Every tensor that a step reads or writes, the batch apart."""
@@ -246,9 +257,3 @@ class ActorCritic(nn.Module):
 
 def frozen_copy(network: Network) -> Network:
     return copy.deepcopy(network).requires_grad_(False)
-
-
-def detached(metrics: Metrics) -> Metrics:
-    """A subclass may also have added plain numbers."""
-    as_float = partial(torch.as_tensor, dtype=torch.float32, device=metrics["errors"].device)
-    return {name: as_float(value).detach() for name, value in metrics.items()}

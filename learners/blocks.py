@@ -1,5 +1,6 @@
 """A block is several batches, stacked. This turns one into updates, one batch at a time."""
 
+import numbers
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
@@ -41,6 +42,18 @@ class LazyBatch(Mapping[str, Any]):
 def unstack(batches: Batch) -> Iterator[Batch]:
     columns = [unstack(x) if isinstance(x, Mapping) else x.unbind() for x in batches.values()]
     return (dict(zip(batches, batch, strict=True)) for batch in zip(*columns, strict=True))
+
+
+def as_metrics(results: Mapping[str, Any] | None, device: torch.device) -> Metrics:
+    """From what a user's code returned. Copies, since they may be tensors that it reuses."""
+    metrics = {}
+    for name, value in (results or {}).items():
+        if isinstance(value, numbers.Real):  # a CUDA graph cannot hold a copy from the host
+            metrics[name] = torch.full((), float(value), device=device)
+        else:
+            value = torch.as_tensor(value, dtype=torch.float32, device=device).detach()
+            metrics[name] = value.clone() if name == "errors" else value.mean()
+    return metrics
 
 
 def update_each(

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from learners.blocks import unstack, update_each
+from learners.blocks import as_metrics, unstack, update_each
 from learners.interface import Batch, Metrics, RunnerPlan, Spaces
 from learners.rehearsal import stored_and_read
 from learners.settings import Settings
@@ -35,16 +35,12 @@ class CustomLearner:
         if plan.required:
             plan.warn(
                 "compile is true, but a whole learner runs as it is written. To have it compiled, "
-                "subclass SAC or TD3 and override only the target or a loss"
+                "subclass SAC or TD3 and leave update as it is"
             )
 
     def _update(self, batch: Batch) -> Metrics:
         self.updates += 1
-        metrics = {
-            name: torch.as_tensor(value, dtype=torch.float32, device=self.device).detach()
-            for name, value in (self._own.update(batch) or {}).items()
-        }
-        return {name: x.clone() if name == "errors" else x.mean() for name, x in metrics.items()}
+        return as_metrics(self._own.update(batch), self.device)
 
     def observe(self, rows: Batch) -> None:
         self._own.observe(rows)

@@ -5,6 +5,7 @@ state where a traced update cannot reach it.
 """
 
 from collections.abc import Iterable
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -93,6 +94,11 @@ class TargetPeriod(nn.Module):
 
 @torch.no_grad()
 def polyak_update(target: nn.Module, online: nn.Module, tau: Tensor) -> None:
-    """target += tau * (online - target)."""
-    targets: list[Tensor] = list(target.parameters())
-    lerp_all(targets, list(online.parameters()), [tau] * len(targets))
+    """target += tau * (online - target), for the weights and any statistics that go with them."""
+    targets = _averaged(target)
+    lerp_all(targets, _averaged(online), [tau] * len(targets))
+
+
+def _averaged(network: nn.Module) -> list[Tensor]:
+    statistics = (getattr(layer, "averaged_statistics", ()) for layer in network.modules())
+    return [*network.parameters(), *chain.from_iterable(statistics)]

@@ -11,7 +11,7 @@ import torch
 
 from learners.acceleration.python_state import differing, users_values
 from learners.actor_critic import ActorCritic
-from learners.interface import DEMOS, Batch, Metrics, UnusablePartError
+from learners.interface import DEMOS, Batch, UnusablePartError
 from learners.networks.batch_norm import NormalizedDense
 from learners.optim import Adam
 
@@ -19,11 +19,14 @@ from learners.optim import Adam
 def rehearse(make: Callable[[int], ActorCritic], batch: Batch, may_draw: bool) -> None:
     """`make` builds the learner from a seed. The batch's values do not matter."""
     learner = make(0)
+    if not type(learner).step.__module__.startswith("learners."):
+        stored_and_read(learner.state_dict())
+        return  # a step of the user's own may train in any way, and is compiled only if it can be
     _require_all_trained(learner)
     _require_results(make(0), batch)
     before = _generators()
     for _ in range(learner.settings.policy_delay):
-        _require_scalars(metrics := learner.update(batch), len(batch["rewards"]))
+        metrics = learner.update(batch)
     if learner.settings.bc_weight and DEMOS in batch and "bc_loss" not in metrics:
         raise UnusablePartError(
             "its actor's loss leaves out algo.bc_weight. Build on the loss and the metrics of "
@@ -105,14 +108,6 @@ def _described(value: Any) -> str:
     if torch.is_tensor(value):
         return f"a tensor of the shape {list(value.shape)}"
     return "nothing" if value is None else f"a {type(value).__name__}"
-
-
-def _require_scalars(metrics: Metrics, rows: int) -> None:
-    for name, value in metrics.items():
-        if value.shape != (shape := (rows,) if name == "errors" else ()):
-            raise UnusablePartError(
-                f"its metric {name} has the shape {list(value.shape)}, and must have {list(shape)}"
-            )
 
 
 def _generators() -> bytes:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from learners.actor_critic import ActorCritic, State, detached
+from learners.actor_critic import ActorCritic, State
 from learners.interface import Batch, Metrics
 from learners.losses.distributions import squashed_gaussian
 from learners.losses.temperature import Temperature
@@ -35,7 +35,7 @@ class SAC(ActorCritic):
             metrics |= actor_metrics | {"actor_loss": actor_loss}
 
         polyak_update(self.target_critic, self.critic, self.averaging_period.rate(self.tau))
-        return detached(metrics)
+        return metrics
 
     def _next_actions(self, batch: Batch, next_state: State) -> Tensor:
         return self.policy_actions(next_state, batch["noise"][1])

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from learners.actor_critic import ActorCritic, State, detached, frozen_copy
+from learners.actor_critic import ActorCritic, State, frozen_copy
 from learners.interface import Batch, Metrics
 from learners.losses.distributions import smooth_target_action
 from learners.optim import polyak_update
@@ -36,7 +36,7 @@ class TD3(ActorCritic):
             tau = self.averaging_period.rate(self.tau)
             polyak_update(self.target_critic, self.critic, tau)
             polyak_update(self.target_actor, self.actor, tau)
-        return detached(metrics)
+        return metrics
 
     def _next_actions(self, batch: Batch, next_state: State) -> Tensor:
         action, noise = self.target_actor(next_state.actor).tanh(), batch["noise"][0]

@@ -23,7 +23,7 @@ from learners.settings import Settings, users_modules
 from learners.td3 import TD3
 from offpolicy.config.algorithms import (
     BUILT_IN,
-    changed_algorithm,
+    algorithm_of,
     require_torch_module,
     users_learner,
 )
@@ -73,9 +73,9 @@ def _class_with_our_step(name: str, spaces: Spaces, settings: Settings) -> type 
     if name in BUILT_IN:
         return learner_class(name, spaces)
     kind = users_learner(name, settings.kwargs)
-    if not changed_algorithm(kind):
+    if not algorithm_of(kind) or kind.update is not ActorCritic.update:  # type: ignore[attr-defined]
         return None
-    if spaces.discrete:
+    if spaces.discrete and kind.head != "categorical":  # type: ignore[attr-defined]
         raise ConfigError(
             f"{name} needs continuous actions, as offpolicy.SAC and offpolicy.TD3 do, but the "
             "action space is Discrete. Use algo.name=sac, or write a whole learner"

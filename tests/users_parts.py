@@ -121,6 +121,26 @@ class Cautious(TD3):
         return loss + self.weight * elsewhere, metrics | {"weight": self.weight}
 
 
+class OwnStep(TD3):
+    def step(self, batch, train_actor):
+        return super().step(batch, train_actor)
+
+
+class OwnTarget(SAC):
+    def compute_target(self, batch, state, next_state):
+        next_q = self.target_q_values(next_state, self.policy_actions(next_state)).mean(0)
+        return batch["rewards"] + self.gamma * next_q
+
+
+class Extended(Plain):
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs)
+        self.gain = nn.Parameter(torch.ones(outputs))
+
+    def forward(self, x):
+        return self.gain * super().forward(x)
+
+
 class Weighted(SAC):
     def weight(self, loss):
         return 1.0

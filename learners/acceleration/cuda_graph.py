@@ -60,7 +60,7 @@ class CapturedBlocks:
             self._steps = {
                 variant: _fused_step(learner, example_batch(learner, batches), variant)
                 if fuse
-                else partial(learner.step, train_actor=variant)
+                else partial(learner.take_step, train_actor=variant)
                 for variant in step_variants(learner)
             }
         self._done = torch.zeros((), dtype=torch.int64, device=batches["rewards"].device)

@@ -34,6 +34,11 @@ class NormalizedDense(nn.Module):
         self.register_buffer("variance", torch.ones(critics, 1, outputs))
         self.dtype = torch.bfloat16 if bf16 else torch.float32
 
+    @property
+    def averaged_statistics(self) -> tuple[Tensor, Tensor]:
+        """A target's follow the critics', as its weights do."""
+        return self.mean, self.variance
+
     def forward(self, x: Tensor, member: Member, by_batch: bool) -> Tensor:
         tensors = (self.weight, self.gain, self.bias, self.mean, self.variance)
         weight, gain, bias, mean, variance = (t if member is None else t[member] for t in tensors)
@@ -42,7 +47,7 @@ class NormalizedDense(nn.Module):
         if by_batch:
             mean = x.mean(-2, keepdim=True)
             variance = (x - mean).square().mean(-2, keepdim=True)
-            if self.weight.requires_grad:  # a target only ever goes by the batch
+            if self.weight.requires_grad:  # a target's are averaged instead
                 self.mean.lerp_(mean.detach(), MOMENTUM)
                 self.variance.lerp_(variance.detach(), MOMENTUM)
         return (x - mean) * ((variance + EPSILON).rsqrt() * gain) + bias

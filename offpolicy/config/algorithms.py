@@ -12,7 +12,6 @@ BUILT_IN = tuple(PAPER_POLICY_DELAY)
 # The schema's defaults are those of SAC's paper. These are TD3's (Fujimoto et al. 2018, 6.1).
 TD3_DEFAULTS = {"algo.hidden": [400, 300], "algo.lr": 1e-3, "algo.batch_size": 100}
 METHODS = ("update", "policy", "state_dict", "load_state_dict")
-OVERRIDABLE = ("compute_target", "compute_critic_loss", "compute_actor_loss")
 
 
 def users_class(key: str, name: str) -> type:
@@ -40,21 +39,12 @@ def require_torch_module(key: str, name: str) -> None:
         raise ConfigError(f"{key} is {name}, which must be a subclass of torch.nn.Module")
 
 
-def changed_algorithm(kind: type) -> str | None:
-    """Which of ours the class changes, if it overrides a target or a loss and keeps the step.
-
-    Any other class is a whole learner, and runs as it is written.
-    """
+def algorithm_of(kind: type) -> str | None:
+    """Which of ours the class is a subclass of."""
     from learners.sac import SAC
     from learners.td3 import TD3
 
-    for name, ours in (("sac", SAC), ("td3", TD3)):
-        if issubclass(kind, ours):
-            methods = (*OVERRIDABLE, "step", "update")
-            own = {one for one in methods if getattr(kind, one) is not getattr(ours, one)}
-            if own and own.issubset(OVERRIDABLE):
-                return name
-    return None
+    return "sac" if issubclass(kind, SAC) else "td3" if issubclass(kind, TD3) else None
 
 
 def users_learner(name: str, kwargs: Mapping[str, Any]) -> type:

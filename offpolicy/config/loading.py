@@ -13,7 +13,7 @@ from offpolicy.config.algorithms import (
     BUILT_IN,
     PAPER_POLICY_DELAY,
     TD3_DEFAULTS,
-    changed_algorithm,
+    algorithm_of,
     users_class,
 )
 from offpolicy.config.documents import MAX_DEPTH, Bare
@@ -121,7 +121,7 @@ def _paper_of(name: str, may_import: bool) -> str:
     """The algorithm whose defaults apply. A stored config has them all, and needs no import."""
     if may_import and checks.CLASS_NAME.fullmatch(name):
         with contextlib.suppress(ConfigError):  # the checks will say why
-            return changed_algorithm(users_class("algo.name", name)) or name
+            return algorithm_of(users_class("algo.name", name)) or name
     return name.lower()
 
 

@@ -22,6 +22,7 @@ from offpolicy.replay.ring import Ring
 from offpolicy.shared.segment import is_segment_file
 from offpolicy.storage.checkpoints import find_stored, readable_checkpoints
 from offpolicy.storage.format import unreadable
+from offpolicy.storage.migrations import learner_state
 from offpolicy.storage.resume_rules import check_against_stored
 from offpolicy.storage.run_folder import (
     CORRECTIONS,
@@ -47,7 +48,7 @@ def restore(run_dir: Path, config: Config, learner: Learner, needs: Needs) -> Re
         content, replay, corrections = newest or ({}, None, None)
         with fitting_stored_weights(config.algo.name, learner.settings):
             if content:
-                learner.load_state_dict(content["learner"])
+                learner.load_state_dict(learner_state(content, learner))
             elif config.init_from:
                 _load_networks(learner, config)
         if content and replay is None:
@@ -82,7 +83,11 @@ def _load_networks(learner: Learner, config: Config) -> None:
             ),
             "the networks fit only if these agree; start from that run's config.yaml",
         )
-    learner.load_weights(content["learner"])
+    try:
+        learner.load_weights(learner_state(content, learner))
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())
+        raise ConfigError(f"init_from: its networks are not those of this run. {cause}") from error
 
 
 def _new_replay(config: Config, needs: Needs, first_serial: int) -> Replay:

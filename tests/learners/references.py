@@ -148,7 +148,7 @@ class Reference:
         """Of the batch and of the next pairs, in one pass (Bhatt et al. 2024, figure 2)."""
         obs = torch.cat([batch["obs"], batch["next_obs"]])
         actions = None if next_action is None else torch.cat([batch["actions"], next_action])
-        # The targets' running statistics are never read, so they need not move.
+        # The targets' running statistics are averaged, and not taken from batches.
         critics = self.nets.q if name == "q" else copy.deepcopy(self.nets[name])
         return self.q(critics.train(), obs, actions).chunk(2, dim=1)
 
@@ -183,8 +183,9 @@ class Reference:
         tau, self.targets_due = self.settings.tau * self.targets_due, False
         for name in names:
             target, online = self.nets[f"target_{name}"], self.nets[name]
-            for old, new in zip(target.parameters(), online.parameters(), strict=True):
-                old.copy_(tau * new + (1 - tau) * old)
+            for key, old in target.state_dict().items():
+                if old.is_floating_point():
+                    old.copy_(tau * online.state_dict()[key] + (1 - tau) * old)
 
 
 class SAC(Reference):

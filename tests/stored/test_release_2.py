@@ -14,6 +14,7 @@ from offpolicy import ReplayBuffer, load_policy, train
 from offpolicy.commands.main import main
 from offpolicy.config.loading import load
 from offpolicy.storage.run_folder import checkpoint_folders
+from tests.helpers import checkpoint, resume
 from tests.stored.promises import SHORT, Release
 
 RELEASE = Release(2)
@@ -78,3 +79,13 @@ def test_a_stored_run_with_demonstrations_and_corrections_opens_whole(has_source
         rows, total = expected[name].values()
         assert len(store) == rows + added
         assert store[:rows]["actions"].sum() == pytest.approx(total, abs=1e-5)
+
+
+def test_a_stored_subclass_with_its_own_step_goes_on_with_all_its_state():
+    shutil.copytree(DEMOS.with_name("subclass-2") / "run", "run")
+    assert load_policy("run")([1, 0, 2]) == pytest.approx([-0.50439936], abs=1e-5)
+    assert resume("train.total_steps=31").updates == 11
+    state = checkpoint()["learner"]
+    assert state["critic_optimizer.steps"] == 11
+    ours, targets = (state[f"{side}.mlp.layers.0.variance"] for side in ("critic", "target_critic"))
+    assert (ours - targets).abs().max() < (1 - targets).abs().max() / 2

@@ -5,15 +5,20 @@ import numpy as np
 import pytest
 import torch
 
+from collectors.envs.spaces import Spaces
 from examples.ddpg import DDPG
+from learners.acceleration.fingerprint import fingerprint
 from learners.sac import SAC
+from learners.settings import Settings
 from offpolicy import ConfigError, TrainingError, load_policy, train
+from offpolicy.algorithms import make_learner
 from offpolicy.commands.main import main
 from offpolicy.storage.format import read_stored
 from offpolicy.storage.run_folder import STATE, checkpoint_folders
 from tests.helpers import ROOT, Command, checkpoint, records, small_run, small_words, stored_replay
 
 pytestmark = pytest.mark.slow
+FIELDS = ("obs", "actions", "rewards", "next_obs", "dones", "truncated")
 OWN = "algo.name=examples.ddpg:DDPG"
 HERE = "algo.name=tests.offpolicy.training.test_own_learner"
 
@@ -45,7 +50,12 @@ class Scribbling(DDPG):
 
 class TunedSAC(SAC):
     def step(self, batch, train_actor):
-        return super().step(batch, train_actor) | {"mine": torch.ones(())}
+        return super().step(batch, train_actor) | {"mine": 1, "paid": batch["rewards"]}
+
+
+class OwnUpdate(SAC):
+    def update(self, batch):
+        return self.step(self.with_noise(batch), train_actor=True) | {"mine": 1}
 
 
 def test_observe_gets_copies():
@@ -53,8 +63,18 @@ def test_observe_gets_copies():
     assert (stored_replay()[:]["obs"][:, :2].abs() <= 1).all()
 
 
-def test_a_subclass_with_its_own_step_trains_and_says_that_it_is_not_compiled(capsys):
-    assert small_run(f"{HERE}:TunedSAC", "algo.normalize_obs=true", "compile=true").updates == 50
+def test_a_subclass_with_its_own_step_is_traced_like_any_other():
+    small_run(f"{HERE}:TunedSAC", "algo.normalize_obs=true")
+    assert (records()[-1]["train/mine"], records()[-1]["train/paid"] < 0) == (1, True)
+    learner = make_learner(
+        f"{__name__}:TunedSAC", Spaces.from_plain(checkpoint()["spaces"]), Settings(), "cpu"
+    )
+    batch = {name: x.contiguous() for name, x in stored_replay()[:8].items() if name in FIELDS}
+    assert "mine" in fingerprint(learner, learner.with_noise(batch))
+
+
+def test_a_subclass_with_its_own_update_trains_and_says_that_it_is_not_compiled(capsys):
+    assert small_run(f"{HERE}:OwnUpdate", "compile=true").updates == 50
     assert records()[-1]["train/mine"] == 1
     assert capsys.readouterr().err.count("runs as it is written") == 1
 

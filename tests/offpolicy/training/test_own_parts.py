@@ -1,6 +1,7 @@
 """A user's network, encoder or subclass, in whole runs."""
 
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -58,8 +59,9 @@ def test_an_encoder_gets_each_part_in_the_shape_that_it_was_told(name):
     assert load_policy("run")(OBSERVATION_SPACES[name].sample()).shape == (2,)
 
 
-def test_a_subclass_has_its_algorithms_defaults():
-    ours, own = (load([f"algo.name={x}"], find_learner=True) for x in ("td3", f"{PARTS}:Cautious"))
+@pytest.mark.parametrize("name", [f"{PARTS}:Cautious", f"{PARTS}:OwnStep", "offpolicy:TD3"])
+def test_a_subclass_has_its_algorithms_defaults(name):
+    ours, own = (load([f"algo.name={x}"], find_learner=True) for x in ("td3", name))
     own.algo.name = "td3"
     assert own == ours
 
@@ -82,7 +84,6 @@ def test_a_subclass_has_its_algorithms_defaults():
         (f"algo.network={PARTS}:InAList", "would lose acting.network.mlp.members.0.layers"),
         (f"algo.network={PARTS}:Unstorable", "only tensors and plain data"),
         (f"algo.name={PARTS}:Untrained", "nothing trains its parameter extra.weight"),
-        (f"algo.name={PARTS}:LogsRows", "paid has the shape [16]"),
         (f"algo.name={PARTS}:LossByRow", "compute_actor_loss gives a loss that is a tensor of"),
         (f"algo.name={PARTS}:LossAlone", "Return the loss and a dict of metrics"),
         (f"algo.name={PARTS}:DetachedLoss", "a loss without a gradient"),
@@ -146,3 +147,28 @@ def test_a_frozen_backbone_keeps_its_statistics_and_the_rest_does_not(shared):
     means = {name: x for name, x in checkpoint()["learner"].items() if "running_mean" in name}
     assert len(means) > 1
     assert all(x.any() != name.endswith(".0.1.running_mean") for name, x in means.items())
+
+
+def test_a_subclasss_target_is_right_under_batch_normalisation():
+    settings = "algo={batch_norm: true, gamma: 0.5, tau: 0.2, lr: 0.01}", "train.total_steps=400"
+    small_run(f"algo.name={PARTS}:OwnTarget", "env.id=tests.envs:Counter-v0", *settings)
+    assert records()[-1]["train/q"] == pytest.approx(2, abs=0.1)
+    state = checkpoint()["learner"]
+    ours, targets = (state[f"{side}.mlp.layers.0.mean"] for side in ("critic", "target_critic"))
+    torch.testing.assert_close(targets, ours, atol=0.2, rtol=0.1)
+
+
+@pytest.mark.parametrize("first", ["Plain", "Extended"])
+def test_init_from_names_the_weights_that_do_not_match(first, monkeypatch):
+    small_run(f"algo.network={PARTS}:{first}", "train.total_steps=101")
+    other = getattr(sys.modules[PARTS], "Plain" if first == "Extended" else "Extended")
+    monkeypatch.setattr(f"{PARTS}.{first}", other)
+    with pytest.raises(ConfigError, match=r"init_from: .*members.0.gain"):
+        small_run(f"algo.network={PARTS}:{first}", "init_from=run", "run_dir=next")
+
+
+def test_init_from_says_that_another_trainers_file_is_not_supported():
+    with zipfile.ZipFile("model.zip", "w") as archive:
+        archive.writestr("policy.pth", "")
+    with pytest.raises(ConfigError, match=r"Stable-Baselines3's.*not supported"):
+        small_run("init_from=model.zip")
