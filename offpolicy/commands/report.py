@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
                 file.write(content)
     except OSError as error:
         raise ConfigError(f"{out} cannot be written ({error}); choose another --out") from None
-    _print_table([tables.HEADER, *tables.overview(groups)])
+    _print_table([tables.HEADER, *tables.overview(groups, metric)])
     say(f"{metric} of {len(runs)} runs: {out / 'report.html'}, with plots and CSV files beside it")
     return 0
 

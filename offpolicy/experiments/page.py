@@ -45,7 +45,7 @@ def page(groups: Sequence[Group], metric: str, pictures: Mapping[str, bytes]) ->
     marks = [bool(group.unfinished) for group in groups]
     parts = [
         f"{HEAD}<h1>{_text(metric)}</h1>\n<p>{METHOD}</p>",
-        _table(tables.HEADER, zip(tables.overview(groups), marks, strict=True)),
+        _table(tables.HEADER, zip(tables.overview(groups, metric), marks, strict=True)),
         f'<h2>Against steps and time</h2>\n<div class="figures">\n{images}</div>',
     ]
     if any(group.settings for group in groups):

@@ -9,6 +9,8 @@ from typing import Any
 from offpolicy.experiments.groups import Group
 
 HEADER = ("Env", "Group", "Runs", "Steps", "Seconds", "Final IQM", "95% interval", "Best run")
+# Of any other value, it is not known whether more is better.
+SCORES = ("eval/mean_reward", "eval/success_rate", "rollout/ep_rew_mean", "rollout/success_rate")
 
 
 def printable(text: str) -> str:
@@ -19,14 +21,14 @@ def run_count(group: Group) -> str:
     return f"{len(group.runs)}" + f", {group.unfinished} unfinished" * bool(group.unfinished)
 
 
-def overview(groups: Sequence[Group]) -> Iterator[list[str]]:
+def overview(groups: Sequence[Group], metric: str) -> Iterator[list[str]]:
     """Rows under `HEADER`."""
     for group in groups:
         row = [group.env, group.label, run_count(group)]
         if group.final is None:
             row += ["", "", "no records", "", ""]
         else:
-            steps, seconds, iqm, low, high, best = _final(group)
+            steps, seconds, iqm, low, high, best = _final(group, metric)
             interval = f"{low:.5g} to {high:.5g}" if len(group.scored) > 1 else "one run"
             row += [f"{steps:,.0f}", f"{seconds:,.0f}", f"{iqm:.5g}", interval, best]
         yield list(map(printable, row))
@@ -38,7 +40,7 @@ def csv_files(groups: Sequence[Group], metric: str) -> dict[str, bytes]:
     curves: list[list[Any]] = []
     for group in groups:
         name = [group.env, group.label, metric]
-        final = _final(group) if group.final else [""] * 6
+        final = _final(group, metric) if group.final else [""] * 6
         summary.append([*name, len(group.runs), group.unfinished, *final, differences(group)])
         for run in group.runs:
             last = [
@@ -61,11 +63,11 @@ def differences(group: Group) -> str:
     return " ".join(f"{key}={value}" for key, value in group.settings.items())
 
 
-def _final(group: Group) -> list[Any]:
+def _final(group: Group, metric: str) -> list[Any]:
     steps = fmean(run.steps[-1] for run in group.scored)
     seconds = fmean(run.seconds[-1] for run in group.scored)
     best = max(group.scored, key=lambda run: run.values[-1])
-    return [steps, seconds, *map(float, group.final or ()), str(best.folder)]
+    return [steps, seconds, *map(float, group.final or ()), str(best.folder) * (metric in SCORES)]
 
 
 def _csv(columns: str, rows: list[list[Any]]) -> bytes:
