@@ -19,7 +19,7 @@ from offpolicy.deploy.onnx_graph import InEnvUnits, WithHistory, state_size
 from offpolicy.errors import TrainingError
 
 HISTORY_VERSION = 2  # of the metadata; a file without history has version 1
-OPSET = 18
+OPSET, IR_VERSION = 18, 8  # the oldest that go together, for the older runtimes on robots
 OUTPUT, STATE, NEXT_STATE = "action", "state", "next_state"
 TOLERANCE = 1e-5
 CHECKED_BATCHES = (1, 7, 64)
@@ -57,8 +57,17 @@ def export(policy: nn.Module, spaces: Spaces, facts: dict[str, Any]) -> bytes:
         raise TrainingError(f"torch cannot export this policy: {error.__cause__}") from error
     assert program is not None
     model = program.model_proto
-    for node in model.graph.node:
-        del node.metadata_props[:]  # stack traces, with this machine's paths
+    whole: Any = model.graph
+    for one in (
+        whole,
+        *whole.node,
+        *whole.input,
+        *whole.output,
+        *whole.value_info,
+        *whole.initializer,
+    ):
+        del one.metadata_props[:]  # stack traces with this machine's paths, which need IR 10
+    model.ir_version = IR_VERSION
     for name, value in facts.items():
         model.metadata_props.add(key=f"offpolicy.{name}", value=json.dumps(value))
     return bytes(model.SerializeToString())

@@ -89,7 +89,27 @@ def _array(obs: Any, part: Part) -> np.ndarray:
         raise ValueError(
             f"{name} has the shape {values.shape}; give {part.shape}, or a batch of it"
         )
+    if np.dtype(part.dtype).kind != "f" and (cause := _misfit(values, part)):
+        raise ValueError(f"{name} {cause}")
     return values.astype(part.dtype)
+
+
+def _misfit(values: np.ndarray, part: Part) -> str | None:
+    """Why these values cannot stand for the part's whole numbers."""
+    if part.kind == "category":
+        first, count = np.array(part.categories).T.reshape(2, *part.shape)
+        if not ((first <= values) & (values < first + count)).all():
+            return "is outside its space"
+    if values.dtype == part.dtype:
+        return None
+    whole = values
+    if part.kind == "image" and values.dtype.kind == "f":
+        if 0 < abs(values).max(initial=0) <= 1:
+            return f"lies within 0 and 1, but the policy takes the env's own {part.dtype} picture"
+        whole = np.trunc(values)  # resizing leaves fractions
+    with np.errstate(invalid="ignore"):
+        fits = np.array_equal(values.astype(part.dtype), whole)
+    return None if fits else f"has values that the env's {part.dtype} cannot hold"
 
 
 def acting_policy(content: dict[str, Any]) -> tuple[ActingPolicy, Spaces]:
