@@ -9,6 +9,7 @@ import numpy as np
 
 from collectors.chunk import Chunk, Piece
 from collectors.envs.adapter import Endings, Envs
+from collectors.envs.episodes import no_figures
 from collectors.envs.infos import finite_sum
 from collectors.exploration import Exploration
 
@@ -50,10 +51,11 @@ class Report:
     """What happened since the last report."""
 
     episodes: int = 0
-    latest: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))  # those episodes' figures
+    latest: np.ndarray = field(default_factory=lambda: no_figures(0))  # those episodes' figures
     not_finite: int = 0  # the terminations among them that had such values
     means: dict[str, tuple[float, int]] = field(default_factory=dict)  # a sum and a count, by tag
     waited: float = 0.0
+    warnings: list[str] = field(default_factory=list)
 
     def add_endings(self, endings: Endings) -> None:
         self.episodes += len(endings.envs)
@@ -150,14 +152,11 @@ class Collector:
             chunk.append(views, step)
             if step.endings:
                 self.report.add_endings(step.endings)
-            if step.corrected is not None:
-                stored = step.corrected if step.valid is None else step.corrected[step.valid]
-                if len(stored):
-                    self.report.add_to_mean("rollout/intervention_share", *finite_sum(stored))
             for tag, values in envs.logged_values():
                 total, count = finite_sum(values)
                 if count:
                     self.report.add_to_mean(tag, total, count)
             if chunk.is_closed or cut_short() or (step.endings and self._options.whole_episodes):
                 break
+        self.report.warnings += envs.take_warnings()
         return chunk.pieces()

@@ -9,7 +9,7 @@ import numpy as np
 
 from collectors.collector import ActingPolicy
 from collectors.envs.adapter import Envs
-from collectors.envs.episodes import CutEpisode, Episode, as_episodes
+from collectors.envs.episodes import CutEpisode, Episode, as_episodes, no_figures
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class EvaluationRun:
         while len(played) < plan.episodes:
             envs.restart(plan.seed + len(played))
             wanted = np.arange(min(envs.count, plan.episodes - len(played)))
-            playing, figures = np.arange(envs.count) < len(wanted), np.zeros((envs.count, 3))
+            playing, figures = np.arange(envs.count) < len(wanted), no_figures(envs.count)
             for _ in range(plan.max_steps):
                 envs.observe()
                 if endings := envs.step(policy(envs.actor_input())).endings:

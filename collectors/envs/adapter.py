@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ from collectors.envs.observations import (
     rows_of,
     with_rows,
 )
+from collectors.envs.single.serial import SerialEnvs
 from collectors.envs.spaces import Spaces
 from collectors.envs.window import Window
 from collectors.errors import UnusableEnvError
@@ -87,7 +88,7 @@ class Envs:
         scope: EnvScope | None = None,
     ) -> None:
         self._env, self._options, self.scope = vector_env, options, scope or EnvScope()
-        self.warnings: list[str] = []
+        self._warnings: list[str] = []
         self.steps = 0
         instances.claim(vector_env, self)
         try:
@@ -106,6 +107,9 @@ class Envs:
             raise
         self._tally = EpisodeTally(self.count)
         self._window = Window(self.spaces, self.count) if self.spaces.history else None
+        key = options.intervention_key
+        self._corrections = corrections.Corrections(self.spaces, key) if key else None
+        self.around_reset: Callable[[], AbstractContextManager[object]] = nullcontext
         self._seed: int | None = None
         # Masks, or None for no env: those that ended in the last step, and those for us to reset.
         self._ended: np.ndarray | None = None
@@ -128,9 +132,11 @@ class Envs:
         try:
             if self._seed is not None:
                 seed_global_generators(self._seed)
-                self._reset_all(seed=self._seed)
+                with self.around_reset():
+                    self._reset_all(seed=self._seed)
             elif self._to_reset is not None:
-                self._reset_some(self._to_reset)
+                with self.around_reset():
+                    self._reset_some(self._to_reset)
         except FormError as error:
             raise error.at("the batched env, in a reset", self.steps) from None
         return self._views
@@ -147,10 +153,6 @@ class Envs:
         self.steps += 1
         try:
             transitions = self._transitions(*self._driver.step(actions))
-            if key := self._options.intervention_key:
-                applied = self._info_values(key, partial(corrections.action_columns, self.spaces))
-                stored, mask = corrections.correct(self.spaces, transitions.actions, applied.T, key)
-                transitions = transitions._replace(actions=stored, corrected=mask)
         except FormError as error:
             raise error.at("the batched env", self.steps) from None
         if self._window is not None:
@@ -166,9 +168,16 @@ class Envs:
         """Of the last step, by tag."""
         for key in self._options.info_keys:
             yield f"info/{key}", self._info_values(key)
-        for name, values in infos.figures_in(self._info).items():
+        figures = {f"env/{name}": values for name, values in infos.figures_in(self._info).items()}
+        for tag, values in (
+            figures | (self._corrections.logged if self._corrections else {})
+        ).items():
             masked = self._valid is not None and np.shape(values) == self._valid.shape
-            yield f"env/{name}", to_numpy(values)[self._valid] if masked else values
+            yield tag, to_numpy(values)[self._valid] if masked else values
+
+    def take_warnings(self) -> list[str]:
+        taken, self._warnings = self._warnings, []
+        return taken
 
     @property
     def device(self) -> str:
@@ -197,6 +206,11 @@ class Envs:
         frames = self._env.render()
         frame = frames[0] if isinstance(frames, list | tuple) or np.ndim(frames) == 4 else frames
         return to_numpy(frame)
+
+    @property
+    def first_env(self) -> Any:
+        """None unless the envs are single ones in this process."""
+        return self._env.envs[0] if isinstance(self._env, SerialEnvs) else None
 
     def find_attribute(self, name: str) -> Any:
         """Of the first env or any wrapper around it. None if it has none in this process."""
@@ -230,7 +244,7 @@ class Envs:
         return count, spaces, instances.wrapper_names(self._env)
 
     def _warn(self, message: str | None) -> None:
-        self.warnings += [message] if message else []
+        self._warnings += [message] if message else []
 
     def _find_partial_reset(self) -> resets.PartialReset | None:
         if self._options.checked:
@@ -287,6 +301,14 @@ class Envs:
         require_finite("reward", rewards, self.steps)
         self._reader.require_valid(self._views, self.steps)
 
+        actions, corrected = to_numpy(actions), None
+        if self._corrections is not None:
+            applied = self._info_values(self._corrections.key, self._corrections.columns)
+            actions, corrected = self._corrections.apply(actions, applied.T)
+            tally.helped |= corrected
+            if self.steps == corrections.PATIENCE:
+                singles = self._env if self._options.checked else None
+                self._warn(self._corrections.unseen_warning(info, singles))
         tally.returns += exact_rewards
         tally.lengths += 1 if self._valid is None else self._valid
         if self._options.success_on_any_step:
@@ -302,7 +324,7 @@ class Envs:
             tally.begin(dones)
         truncated = dones & ~terminated
         return Transitions(
-            to_numpy(actions), next_views, rewards, terminated, truncated, valid, endings
+            actions, next_views, rewards, terminated, truncated, valid, endings, corrected
         )
 
     def _last_rows(

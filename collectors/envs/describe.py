@@ -92,7 +92,7 @@ def stand_in_warning(spaces: Spaces, options: SpaceOptions) -> str | None:
     return None
 
 
-def privileged_warning(spaces: Spaces, options: SpaceOptions) -> str | None:
+def privileged_problem(spaces: Spaces, options: SpaceOptions) -> str | None:
     groups = _groups(part.path for part in spaces.actor)
     privileged = [group for group in groups if group in PRIVILEGED_GROUPS]
     if not privileged or privileged == groups or options.actor_keys:

@@ -17,12 +17,7 @@ FIGURES = "library_figures"  # where a library's adapter puts what that library 
 
 def info_column(info: Any, key: str, count: int) -> np.ndarray:
     """The number under this key for each env, or NaN where there is none."""
-    if isinstance(info, Mapping):
-        values, mask = info_entry(info, key)
-    elif isinstance(info, list | tuple | np.ndarray):  # one for each env, before Gymnasium 1.0
-        values, mask = [info_entry(entry, key)[0] for entry in info], True
-    else:
-        values = None
+    values, mask = info_entry(info, key)
     if values is not None:
         with contextlib.suppress(TypeError, ValueError):
             if is_listed(values) or isinstance(values, tuple):

@@ -47,7 +47,13 @@ def time_limit(env: Any) -> int | None:
 
 
 def wrapper_names(env: Any) -> tuple[str, ...]:
-    kinds = (kind for layer in layers(env) for kind in type(layer).__mro__)
+    """Less any normalising wrapper whose statistics are frozen, which is then like any other."""
+    moving = (
+        layer
+        for layer in layers(env)
+        if getattr(layer, "__dict__", {}).get("_update_running_mean", True)
+    )
+    kinds = (kind for layer in moving for kind in type(layer).__mro__)
     return tuple(sorted({kind.__name__ for kind in kinds}))
 
 

@@ -17,6 +17,12 @@ from collectors.support.tree import dotted, leaves, map_leaves
 
 Views: TypeAlias = dict[str, Any]
 
+CORRECT = "correct the env"
+CLIP_DEPTH = (
+    "clip the picture to the camera's range, in the env or in one of env.wrappers, as with "
+    "np.nan_to_num(depth, nan=far, posinf=far, neginf=0)"
+)
+
 
 class ObservationReader:
     def __init__(self, spaces: Spaces, count: int, flat: bool) -> None:
@@ -47,7 +53,8 @@ class ObservationReader:
         """`envs` says whose rows these are, if not everyone's."""
         for part, values in parts_of(self._spaces, views):
             if part.dtype == "float32":
-                require_finite(dotted("observation", part.name), values, step, envs)
+                remedy = CLIP_DEPTH if part.kind == "image" else CORRECT
+                require_finite(dotted("observation", part.name), values, step, envs, remedy)
             elif part.categories:
                 _require_categories(part, values.reshape(len(values), -1), step, envs)
 
@@ -86,14 +93,14 @@ def with_rows(views: Views, envs: np.ndarray, rows: Views) -> Views:
 
 
 def require_finite(
-    name: str, values: np.ndarray, step: int, envs: np.ndarray | None = None
+    name: str, values: np.ndarray, step: int, envs: np.ndarray | None = None, remedy: str = CORRECT
 ) -> None:
     finite = np.isfinite(values)
     if np.count_nonzero(finite) < finite.size:
         position = tuple(np.argwhere(~finite)[0])
         raise BadOutputError(
             f"env {_env(position[0], envs)}, step {step}: the {name} is not finite as float32 "
-            f"({values[position]}). The step was not stored; correct the env"
+            f"({values[position]}). The step was not stored; {remedy}"
         )
 
 

@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import pickle
 import time
-import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -122,14 +121,7 @@ def best_count(makers: Sequence[bytes]) -> int:
             return len(makers)
     finally:
         probe.close()
-    if shared is None:
-        warnings.warn(
-            "these envs will share worker processes, and since one seed does not repeat, it is not "
-            "known whether they keep state there. If they do, set workers (env.workers in a "
-            "config) to their number; any value ends this warning",
-            stacklevel=3,
-        )
-    return len(makers) if shared else usable_cores()
+    return usable_cores() if shared is False else len(makers)  # it may be impossible to tell
 
 
 def _close(children: list[Child], owner: int) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,6 +20,7 @@ from collectors.envs.simulators.libraries import LIBRARIES, build_task
 from collectors.envs.single.checked import CheckedEnv
 from collectors.envs.single.repeat import RepeatingEnv
 from collectors.envs.single.serial import SerialEnvs
+from collectors.envs.single.trials import require_own_worlds
 from collectors.sample import EnvSample, sample_env
 from collectors.shmem.vector_env import ShmemVectorEnv
 from collectors.support.isolation import EnvScope
@@ -36,6 +38,8 @@ NO_ENV = (
     "env.id=module:function"
 )
 
+ONE_FOR_EACH = "Use env.vectorization=shmem, or env.num_envs=1 with collectors.count above 0"
+
 
 @dataclass(frozen=True)
 class EnvSetup:
@@ -49,6 +53,7 @@ class EnvSetup:
     num_envs: int
     vectorization: str
     seed: int
+    workers: int | None = None
     first_index: int = 0
     tries_seeds: bool = False
     is_sampled: bool = False
@@ -81,7 +86,7 @@ class EnvSetup:
         if env.pixels:
             require_extra("video")
             factory = _with_render_mode(factory, "rgb_array")
-        return EnvSetup(config, factory, env.num_envs, env.vectorization, config.seed)
+        return EnvSetup(config, factory, env.num_envs, env.vectorization, config.seed, env.workers)
 
     @property
     def options(self) -> SpaceOptions:
@@ -114,13 +119,28 @@ class EnvSetup:
     def for_evaluation(self) -> "EnvSetup":
         config = self.config
         collectors = 0 if config.env.single_instance else max(config.collectors.count, 1)
-        return replace(
+        setup = replace(
             self,
             factory=replace(self.factory, kwargs=self.factory.kwargs | config.eval.env_kwargs),
-            num_envs=min(self.num_envs, max(config.eval.episodes, 1)),
+            num_envs=self._indexed_envs or min(self.num_envs, max(config.eval.episodes, 1)),
             seed=seed_for(config.seed, BUILD_SEED),
             first_index=collectors * self._instances,
         )
+        if self.num_envs == 1 < setup.num_envs:  # each had a process to itself, and may need one
+            return replace(setup, vectorization="shmem", workers=setup.num_envs)
+        return setup
+
+    @property
+    def evaluation_episodes(self) -> int:
+        envs = self._indexed_envs or 1
+        return -(-self.config.eval.episodes // envs) * envs
+
+    @property
+    def _indexed_envs(self) -> int | None:
+        """An index may choose a task, so evaluation has as many as training, and plays each."""
+        if self.factory.index_kwarg is None or self.vectorization == "native":
+            return None
+        return self.num_envs * max(self.config.collectors.count, 1)
 
     def for_hindsight(self) -> "EnvSetup":
         return self._alone(self.for_evaluation()._next_index + self.config.eval.video)
@@ -155,7 +175,7 @@ class EnvSetup:
     def describe(self, envs: Envs) -> EnvInfo:
         """Of the envs that it built."""
         sample = sample_env(envs, self.may_be_tried) if self.is_sampled else EnvSample()
-        found = envs.wrapper_names, envs.device, envs.time_limit, envs.warnings
+        found = envs.wrapper_names, envs.device, envs.time_limit, envs.take_warnings()
         return EnvInfo(envs.spaces, envs.count, *found, sample)
 
     @property
@@ -202,9 +222,15 @@ class EnvSetup:
     def _vector_of_singles(self) -> Any:
         makers = [partial(self.build_single, number) for number in range(self.num_envs)]
         if self.vectorization == "sync":
-            return SerialEnvs(makers)
+            envs = SerialEnvs(makers)
+            with ExitStack() as on_error:
+                on_error.callback(envs.close)
+                for other in envs.envs[1:2]:
+                    require_own_worlds(envs.envs[0], other, ONE_FOR_EACH)
+                on_error.pop_all()
+            return envs
         # The collector resets ended envs itself, after it has copied their final observations.
-        mode, workers = AutoresetMode.DISABLED, self.config.env.workers
+        mode, workers = AutoresetMode.DISABLED, self.workers
         return ShmemVectorEnv(makers, autoreset_mode=mode, workers=workers)
 
 

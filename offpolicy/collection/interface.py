@@ -31,6 +31,7 @@ class CollectorSetup:
     policy: ActingPolicy
     options: CollectorOptions
     trace: bool
+    patient_resets: bool  # they may wait for an operator
 
 
 class Start(NamedTuple):

@@ -49,6 +49,12 @@ class RunTies:
         self.beat()
         return claim
 
+    @contextlib.contextmanager
+    def unwatched(self) -> Iterator[None]:
+        self.beat(idle=True)
+        yield
+        self.beat()
+
     def release(self, unstored: int) -> None:
         self._pacer.release(self._number, unstored)
 
@@ -74,6 +80,8 @@ class CollectorWorker:
         setup = start.setup
         self._envs, self._policy = envs, setup.policy
         self._ties = ties = RunTies(setup, start.number)
+        if setup.patient_resets:
+            envs.around_reset = ties.unwatched
         self._collector = Collector(
             envs, setup.policy, setup.board, ties, ties, setup.options, start.seed
         )

@@ -39,14 +39,14 @@ def run(arguments: argparse.Namespace) -> int:
     from offpolicy.collection.failures import attribute_errors_to
     from offpolicy.collection.seeds import COMMAND_SEED, seed_for
     from offpolicy.evaluation.evaluator import cut_warning
-    from offpolicy.monitoring.metrics import evaluation_values
+    from offpolicy.monitoring.metrics import HELPED, evaluation_values
 
     config, policy, spaces = playing.stored_policy(arguments)
     config.eval.episodes = arguments.episodes or config.eval.episodes or 10
     # Other episodes than those that chose the best policy.
     seed = seed_for(config.seed, COMMAND_SEED)
-    plan = EvaluationPlan(config.eval.episodes, config.eval.max_steps, seed)
     env_setup = EnvSetup.of(config)
+    plan = EvaluationPlan(env_setup.evaluation_episodes, config.eval.max_steps, seed)
     played = env_setup.for_rendering("human") if arguments.render else env_setup.for_evaluation()
     with playing.opened_envs(played, spaces) as envs:
         if arguments.render and envs.find_attribute("render_mode") != "human":
@@ -60,12 +60,14 @@ def run(arguments: argparse.Namespace) -> int:
         _film(video, filmed, policy, replace(plan, episodes=arguments.episodes or 1))
     if message := cut_warning(episodes):
         warn(message)
-    values = evaluation_values(episodes)
+    values = evaluation_values(episodes, bool(config.env.intervention_key))
+    if "eval/mean_reward" not in values:
+        raise TrainingError("a person acted in every episode, so the policy has no score")
     result = {
         "mean_return": values["eval/mean_reward"],
         "std_return": values["eval/std_reward"],
         "mean_length": values["eval/mean_ep_length"],
-        "episodes": plan.episodes,
+        "episodes": len(episodes),
     }
     line = (
         "return {mean_return:.5g} ± {std_return:.3g}, length {mean_length:.5g}, {episodes} episodes"
@@ -73,6 +75,9 @@ def run(arguments: argparse.Namespace) -> int:
     if "eval/success_rate" in values:
         result["success_rate"] = values["eval/success_rate"]
         line += ", success {success_rate:.0%}"
+    if HELPED in values:
+        result["intervention_share"] = values[HELPED]
+        line += ", of which {intervention_share:.0%} were helped and do not count"
     show(json.dumps(result) if arguments.json else line.format(**result))
     return 0
 

@@ -106,6 +106,8 @@ def _merge(read: Sources, may_import: bool) -> tuple[Config, dict[str, str], set
     )
     if config.env.library != "gymnasium":  # whatever a preset says
         config.env.vectorization = "native"
+    if config.env.pixels and config.env.critic_keys and "env.actor_keys" not in origins:
+        config.env.actor_keys = ["pixels"]
     for key, ours in {"name": BUILT_IN, **OUR_MODULES}.items():
         if (name := getattr(config.algo, key).lower()) in ours:
             setattr(config.algo, key, name)

@@ -10,6 +10,7 @@ from collectors.envs.episodes import Episode, as_episodes
 from offpolicy.console import warn
 
 NOT_FINITE = "rollout/not_finite_endings"
+HELPED = "eval/intervention_share"
 CLIPPED, MAX_CLIPPED_SHARE = "train/clipped_share", 0.05
 
 
@@ -33,6 +34,8 @@ class MetricsTracker:
                 "an env terminated with values that are not finite. Its last finite observation is "
                 f"stored instead, and such a reward as 0. {NOT_FINITE} counts these episodes"
             )
+        for message in report.warnings:
+            warn(message)
         self._not_finite += report.not_finite
         for tag, (total, count) in report.means.items():
             self._since_record.add_to_mean(tag, total, count)
@@ -53,8 +56,10 @@ class MetricsTracker:
             )
         if self._not_finite:
             values[NOT_FINITE] = self._not_finite
-        tags = ("rollout/ep_rew_mean", "rollout/ep_len_mean", "rollout/success_rate")
-        return values | dict(zip(tags, _means(self._recent), strict=False))
+        if self._recent:
+            values["rollout/ep_rew_mean"] = fmean(one.total_reward for one in self._recent)
+            values["rollout/ep_len_mean"] = fmean(one.length for one in self._recent)
+        return values | _success_rate("rollout", self._recent)
 
     def state_dict(self) -> dict[str, Any]:
         recent = [tuple(episode) for episode in self._recent]
@@ -65,15 +70,15 @@ class MetricsTracker:
         self._recent.extend(Episode(*episode) for episode in state["monitor"]["recent"])
 
 
-def evaluation_values(episodes: Sequence[Episode]) -> dict[str, float]:
-    tags = ("eval/mean_reward", "eval/mean_ep_length", "eval/success_rate")
-    spread = {"eval/std_reward": pstdev(episode.total_reward for episode in episodes)}
-    return dict(zip(tags, _means(episodes), strict=False)) | spread
+def evaluation_values(episodes: Sequence[Episode], may_be_helped: bool) -> dict[str, float]:
+    """An episode in which a person acted is not the policy's, and counts for no score."""
+    values = {HELPED: fmean(one.helped for one in episodes)} if may_be_helped else {}
+    if returns := [one.total_reward for one in episodes if not one.helped]:
+        values["eval/mean_reward"], values["eval/std_reward"] = fmean(returns), pstdev(returns)
+        values["eval/mean_ep_length"] = fmean(one.length for one in episodes if not one.helped)
+    return values | _success_rate("eval", episodes)
 
 
-def _means(episodes: Sequence[Episode]) -> list[float]:
-    """Of the return, the length and the success, as far as there are any."""
-    columns = (
-        [value for value in column if value is not None] for column in zip(*episodes, strict=True)
-    )
-    return [fmean(column) for column in columns if column]
+def _success_rate(section: str, episodes: Sequence[Episode]) -> dict[str, float]:
+    told = [one.success for one in episodes if one.success is not None and not one.helped]
+    return {f"{section}/success_rate": fmean(told)} if told else {}

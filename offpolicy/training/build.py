@@ -9,6 +9,7 @@ import torch
 
 from collectors.collector import CollectorOptions
 from collectors.envs.adapter import Envs
+from collectors.envs.single.trials import require_own_worlds
 from collectors.envs.spaces import Spaces
 from collectors.evaluation import EvaluationPlan
 from collectors.goals import goal_functions
@@ -43,7 +44,7 @@ from offpolicy.monitoring.writers import LogWriter
 from offpolicy.shared.fence import Fence
 from offpolicy.shared.weights import WeightsBoard
 from offpolicy.storage.checkpoints import Checkpoints
-from offpolicy.storage.run_folder import TRACE
+from offpolicy.storage.run_folder import TRACE, checkpoint_folders
 from offpolicy.tracing import Tracer
 from offpolicy.training.batch_source import BatchSource
 from offpolicy.training.clock import Clock
@@ -58,6 +59,7 @@ from offpolicy.training.preflight import (
     check_disk,
     checkpoints_on_disk,
     env_warnings,
+    undeployable,
 )
 from offpolicy.training.records import OnMetrics, Recorder
 from offpolicy.training.restore import restore
@@ -89,6 +91,10 @@ class RunBuilder:
         size = check_config_fits(config, info)
         for message in env_warnings(config, info, self.env_setup.options):
             warn(message)
+        for problem in undeployable(info, self.env_setup.options):
+            if not checkpoint_folders(self.run_dir):  # a stored run must still go on
+                raise ConfigError(problem)
+            warn(problem)
         acting_device = collectors_device(config, info.device)
         stack.enter_context(tuned_process(device))
         flops = size.flops_per_row * config.algo.batch_size
@@ -175,7 +181,14 @@ class RunBuilder:
             noise_factor=NoiseSchedule.of(config, adds_noise(learner.policy())),
         )
         setup = CollectorSetup(
-            replay.buffer, fence, pacer, board, policy, options, config.log.trace
+            replay.buffer,
+            fence,
+            pacer,
+            board,
+            policy,
+            options,
+            config.log.trace,
+            config.env.single_instance,
         )
         self._start_collectors(setup, metrics, self._tracer(run))
         precision = "bf16" if settings.bf16 else "fp32"
@@ -195,13 +208,18 @@ class RunBuilder:
             envs = self.env_setup.for_evaluation().build()
         self.stack.callback(envs.close)
         check_env_fits(envs.spaces, spaces)
+        inline = self.collection.local_envs
+        if inline and inline.first_env and envs.first_env:
+            with attribute_errors_to("evaluation"), inline.scope:
+                remedy = "Set collectors.count=1, or eval.background=true"
+                require_own_worlds(inline.first_env, envs.first_env, remedy)
         return envs
 
     def _evaluator(self, envs: Envs | None, learner: Learner) -> Evaluator:
         config, policy = self.config, loaded_copy(learner.policy())
         # The same episodes each time, so that chance in the starts does not pick the best policy.
         seed = seed_for(config.seed, EVALUATION_SEED)
-        plan = EvaluationPlan(config.eval.episodes, config.eval.max_steps, seed)
+        plan = EvaluationPlan(self.env_setup.evaluation_episodes, config.eval.max_steps, seed)
         clips = None
         if config.eval.video:
             clips = Clips(
@@ -221,7 +239,8 @@ class RunBuilder:
             None if self.config.eval.env_kwargs else evaluation_envs,
             self.collection.local_envs,
         ]
-        usable = [envs for envs in held if envs and self.env_setup.vectorization != "shmem"]
+        native = self.env_setup.vectorization == "native"
+        usable = [envs for envs in held if envs and (native or envs.first_env)]
         with attribute_errors_to("the env for hindsight"):
             envs = (
                 usable[0]

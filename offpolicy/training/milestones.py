@@ -147,9 +147,10 @@ class Milestones:
         if not self._warned_of_cut and (message := cut_warning(evaluation.episodes)):
             self._warned_of_cut = True
             warn(message)
-        scores = evaluation_values(evaluation.episodes)
-        self.checkpoints.offer_best(scores["eval/mean_reward"], evaluation.snapshot.content)
-        goal = self.config.train.stop_return
-        if goal is not None and scores["eval/mean_reward"] >= goal:
-            self.stop.ask("stop_return")
+        scores = evaluation_values(evaluation.episodes, bool(self.config.env.intervention_key))
+        if (score := scores.get("eval/mean_reward")) is not None:
+            self.checkpoints.offer_best(score, evaluation.snapshot.content)
+            goal = self.config.train.stop_return
+            if goal is not None and score >= goal:
+                self.stop.ask("stop_return")
         return scores

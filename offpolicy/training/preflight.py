@@ -11,7 +11,7 @@ import torch
 from collectors.envs.describe import (
     SpaceOptions,
     flattened_image_warning,
-    privileged_warning,
+    privileged_problem,
     stand_in_warning,
 )
 from collectors.support.machine import available_memory, format_bytes
@@ -83,7 +83,7 @@ def _example_batch(config: Config, layout: Layout) -> Batch:
 
 def env_warnings(config: Config, info: EnvInfo, options: SpaceOptions) -> Iterator[str]:
     yield from info.warnings
-    for check in (stand_in_warning, privileged_warning, flattened_image_warning):
+    for check in (stand_in_warning, flattened_image_warning):
         if message := check(info.spaces, options):
             yield message
     if config.env.num_envs not in (1, info.num_envs) and "num_envs" not in config.env.kwargs:
@@ -94,6 +94,12 @@ def env_warnings(config: Config, info: EnvInfo, options: SpaceOptions) -> Iterat
     if config.algo.bc_weight and not has_demos(config):
         yield "algo.bc_weight has nothing to imitate; set demos.path or env.intervention_key"
     if message := _frame_stack_hint(config, info):
+        yield message
+
+
+def undeployable(info: EnvInfo, options: SpaceOptions) -> Iterator[str]:
+    """Why the policy could not be used outside this run."""
+    if message := privileged_problem(info.spaces, options):
         yield message
     for wrapper, key in STATEFUL_WRAPPERS.items():
         if wrapper in info.wrapper_names:

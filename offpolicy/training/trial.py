@@ -14,7 +14,6 @@ from collectors.envs.episodes import Episode, as_episodes
 from collectors.envs.single import trials
 from collectors.envs.spaces import Part, Spaces
 from collectors.exploration import Exploration
-from collectors.support.isolation import EnvScope
 from collectors.support.machine import available_memory, format_bytes
 from offpolicy.algorithms import learner_size
 from offpolicy.collection.env_setup import EnvSetup
@@ -56,7 +55,6 @@ def try_config(sources: Sequence[Any]) -> Iterator[Finding]:
             with closing(env_setup.build()) as fresh:
                 again, _ = _play(fresh, len(first), math.inf)
         repeats = trials.same_values(first, again)
-        _warn_of_shared_state(env_setup)
     yield (
         "one seed",
         "repeats" if repeats else "does not repeat; see env.seed_kwarg if the env ignores reset's",
@@ -125,26 +123,6 @@ def _speed(envs: Envs, config: Config) -> Iterator[Finding]:
         warn(
             "the env has no known time limit; if its episodes never end, set env.max_episode_steps"
         )
-
-
-def _warn_of_shared_state(env_setup: EnvSetup) -> None:
-    config = env_setup.config
-    inline_beside_evaluation = config.collectors.count == 0 and config.eval.episodes
-    together = env_setup.vectorization == "sync" and (
-        env_setup.num_envs > 1 or inline_beside_evaluation
-    )
-    if together and not config.env.single_instance:
-        with (
-            EnvScope(),
-            closing(env_setup.build_single(0)) as first,
-            closing(env_setup.build_single(1)) as second,
-        ):
-            if trials.share_state(first, second):
-                warn(
-                    "two of these envs in one process disturb each other, so their rows would be "
-                    "false. Use env.vectorization=shmem, or env.num_envs=1 with "
-                    "collectors.count above 0"
-                )
 
 
 def _memory(config: Config, spaces: Spaces) -> Iterator[Finding]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Env
 
+from collectors.errors import UnusableEnvError
 from collectors.support.isolation import seed_global_generators
 from collectors.support.tree import leaves
 
@@ -40,7 +41,18 @@ def share_state(env: Env, other: Env) -> bool | None:
     alone = _trajectory(env, actions, lambda: None)
     if not same_values(alone, _trajectory(env, actions, lambda: None)):
         return None
-    return not same_values(alone, _trajectory(env, actions, disturb))
+    if same_values(alone, _trajectory(env, actions, disturb)):
+        return False
+    # Unless it has changed by itself meanwhile, as with a curriculum.
+    return same_values(alone, _trajectory(env, actions, lambda: None)) or None
+
+
+def require_own_worlds(env: Env, other: Env, remedy: str) -> None:
+    if share_state(env, other):
+        raise UnusableEnvError(
+            "two of these envs in one process disturb each other, so their rows would be false. "
+            + remedy
+        )
 
 
 def same_values(first: Any, second: Any) -> bool:

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -58,10 +57,10 @@ def test_a_form_with_one_meaning_is_taken(field, value):
 )
 def test_any_other_is_named_with_env_step_and_field(field, value, options, message):
     def make(rank):
-        return Scripted(at_step_7(field, value) if rank == 1 else lambda now: {}, **options)
+        return Scripted(at_step_7(field, value) if rank == 2 else lambda now: {}, **options)
 
-    with pytest.raises(TrainingError, match=f"collector 0, env 1, step 7: the {message}"):
-        small_run(SHORT, "env.num_envs=2", "env.index_kwarg=rank", make_env=make)
+    with pytest.raises(TrainingError, match=f"collector 0, env 2, step 7: the {message}"):
+        small_run(SHORT, "env.num_envs=3", "env.index_kwarg=rank", make_env=make)
     assert summary()["status"] == "failed"
 
 
@@ -139,7 +138,7 @@ def test_a_batched_envs_odd_infos_count_as_missing():
 @pytest.mark.parametrize(("rule", "rate"), [("last", 0), ("any", 0.5)])
 def test_success_counts_on_the_last_step_or_on_any(rule, rate):
     def change(now):  # in every second episode
-        return {"info": {"success": 4 <= now["steps"] % 20 <= 6}}
+        return {"info": {"success": 4 <= now["t"] <= 6 and (now["steps"] - now["t"]) % 20 < 10}}
 
     settings = (f"log.success={rule}", "eval.episodes=2", "train.total_steps=100")
     small_run(*settings, make_env=partial(Scripted, change))
@@ -147,13 +146,6 @@ def test_success_counts_on_the_last_step_or_on_any(rule, rate):
         rate,
         rate,
     )
-
-
-def test_wrappers_with_running_statistics_bring_a_warning(capsys):
-    small_run(SHORT, "env.wrappers=NormalizeObservation")
-    assert "algo.normalize_obs=true" in capsys.readouterr().err
-    small_run(SHORT, "run_dir=b", make_env=lambda: gym.wrappers.NormalizeReward(Scripted()))
-    assert "algo.normalize_rewards=true" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("max_steps", "warnings"), [(9, 1), (10, 0)])

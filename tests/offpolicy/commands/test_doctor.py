@@ -45,7 +45,7 @@ def test_it_shows_the_spaces_speed_memory_and_seed_and_leaves_nothing(capsys):
 
 def test_it_gives_the_warnings_that_train_gives(capsys):
     words = (
-        "env.wrappers=NormalizeObservation",
+        "algo.bc_weight=1",
         "train.total_steps=50",
         "precision=bf16",
         "env.id=tests.envs:Counter-v0",
@@ -62,7 +62,7 @@ def test_it_gives_the_warnings_that_train_gives(capsys):
     [
         (
             "env.id=tests.collectors.shmem.test_vector_env:OneWorld env.num_envs=2",
-            0,
+            2,
             "disturb each other",
         ),
         ("eval.episodes=1 eval.max_steps=100", 0, "outlast eval.max_steps"),

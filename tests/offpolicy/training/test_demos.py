@@ -12,7 +12,7 @@ from offpolicy.commands.main import main
 from offpolicy.storage.run_folder import checkpoint_folders
 from offpolicy.training.batch_source import BatchSource
 from offpolicy.training.demos.mix import MixedSource, row_counts
-from tests.envs import Reach, Supervised
+from tests.envs import Reach, Scripted, Supervised
 from tests.helpers import CUDA, SMALL, checkpoint, records, resume, small_run, stored_replay
 from tests.recordings import d4rl_arrays, write_hdf5, write_npz
 
@@ -287,9 +287,74 @@ def test_a_source_that_was_edited_is_named_on_every_resume_until_it_is_read_agai
     assert len(stored_demos()) == 4 and "written to" not in capsys.readouterr().err
 
 
-def test_a_correction_outside_the_bounds_is_not_stored():
-    with pytest.raises(TrainingError, match=r"step 3: the info's human.action is \[9.0\]"):
-        small_run(*SUPERVISED, "env.kwargs.applied=[9]")
+def test_a_correction_that_overshoots_is_clipped_and_counted_unless_it_is_no_action():
+    small_run(*SUPERVISED, "env.kwargs.applied=[4.5]")
+    assert stored_corrections()[:]["actions"].unique().tolist() == [1]
+    assert records()[-1]["rollout/clipped_corrections"] == 1
+    for applied, message in (("[13]", r"is \[13.0\], which is no action"), ("true", "is a flag")):
+        with pytest.raises(TrainingError, match=f"step 3: the info's human.action {message}"):
+            small_run(*SUPERVISED, f"env.kwargs.applied={applied}", f"run_dir={applied}")
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_a_key_that_never_appears_is_said_with_those_that_do(native, capsys):
+    settings = (
+        "env.vectorization=native" if native else "seed=1",
+        "train.total_steps=310",
+        "train.learning_starts=300",
+    )
+    for key in ("human.action", "teleop"):
+        make_env = batched("SameStep") if native else None
+        small_run(
+            *SUPERVISED,
+            *settings,
+            f"env.intervention_key={key}",
+            f"run_dir={key}",
+            make_env=make_env,
+        )
+        said = capsys.readouterr().err
+        assert (f"no info has had env.intervention_key={key}" in said) == (key == "teleop")
+    assert "'height'" in said
+
+
+def test_a_takeover_without_its_action_stops_the_run():
+    info = {"info": {"is_intervention": True, "teleop_action": [0.5]}}
+    with pytest.raises(
+        ConfigError, match=r"no action under env.intervention_key=old.*teleop_action"
+    ):
+        small_run("env.intervention_key=old", make_env=lambda: Scripted(lambda _: info))
+
+
+class SometimesHelped(Scripted):
+    """The person succeeds, in one of every so many episodes, and the policy never does."""
+
+    def __init__(self, every):
+        helped = {"reward": 9.0, "info": {"person": [0.5], "is_success": True}}
+        super().__init__(
+            lambda now: (
+                helped if now["steps"] % (10 * every) == 0 else {"info": {"is_success": False}}
+            )
+        )
+
+
+@pytest.mark.parametrize("every", [1, 2])
+def test_helped_episodes_count_for_no_score(every):
+    settings = (
+        "env.intervention_key=person",
+        "eval={episodes: 4, every: 50}",
+        "train.stop_return=12",
+    )
+    result = small_run(*settings, make_env=lambda: SometimesHelped(every))
+    last = records()[-1]
+    assert (result.reason, last["eval/intervention_share"]) == (
+        "total_steps",
+        pytest.approx(1 / every, abs=0.3),
+    )
+    scores = [
+        last.get(tag) for tag in ("eval/mean_reward", "eval/success_rate", "rollout/success_rate")
+    ]
+    assert scores == ([None] * 3 if every == 1 else [10, 0, 0])
+    assert Path("run/checkpoints/best.pt").exists() == (every == 2)
 
 
 def batched(mode):

@@ -226,10 +226,10 @@ def test_a_termination_that_is_not_finite_is_made_harmless_and_counted(mode, cap
 
 
 @pytest.mark.parametrize("key", ["critic", "privileged_state"])
-def test_a_privileged_key_that_the_actor_sees_brings_a_warning(key, capsys):
+def test_a_privileged_key_that_the_actor_sees_is_refused(key, capsys):
     make = partial(Sampled, gym.spaces.Dict({"state": BOUNDED, key: BOUNDED}))
-    small_run(make_env=make)
-    assert "Set env.actor_keys=state" in capsys.readouterr().err
+    with pytest.raises(ConfigError, match=r"Set env.actor_keys=state"):
+        small_run(make_env=make)
     small_run("env.actor_keys=state", "run_dir=other", make_env=make)
     assert "warning" not in capsys.readouterr().err
 
