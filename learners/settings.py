@@ -37,6 +37,10 @@ def at_least(low: float) -> Range:
     return Range(lambda value: value >= low, f"at least {low}")
 
 
+def between(low: int, high: int) -> Range:
+    return Range(lambda value: low <= value <= high, f"at least {low} and at most {high:,}")
+
+
 POSITIVE = Range(lambda value: value > 0, "above 0")
 SHARE = Range(lambda value: 0 <= value <= 1, "between 0 and 1")
 POSITIVE_SHARE = Range(lambda value: 0 < value <= 1, "above 0 and at most 1")
@@ -79,7 +83,7 @@ class Settings:
     max_grad_norm: float | None = setting(None, "where a gradient is clipped", POSITIVE)
     weight_decay: float = setting(0.0, "AdamW's decay", at_least(0))
     target_period: int = setting(1, "the updates between the targets' moves", at_least(1))
-    critics: int = setting(2, "the number of critics", at_least(1), Role.NETWORKS)
+    critics: int = setting(2, "the number of critics", between(1, 1000), Role.NETWORKS)
     target_critics: int | None = setting(None, "the critics drawn for a target", at_least(1))
     network: str = setting("mlp", "the kind of trunk", Role.NETWORKS)
     encoder: str = setting("auto", "what reads the observation", Role.NETWORKS)
@@ -101,7 +105,7 @@ class Settings:
     pessimism: float = setting(1.0, "the weight of the critics' minimum", SHARE, Role.HOST)
     atoms: int | None = setting(None, "a categorical critic's size", at_least(2), Role.NETWORKS)
     value_limit: float = setting(25.0, "the atoms' range", POSITIVE, Role.NETWORKS, Role.HOST)
-    image_shift: int = setting(4, "the largest random shift of an image", at_least(0))
+    image_shift: int = setting(4, "the largest random shift of an image", between(0, 1000))
     alpha: float | None = setting(
         None, "a fixed entropy coefficient", at_least(0), Role.HOST, has_auto=True
     )

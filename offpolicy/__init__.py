@@ -1,6 +1,8 @@
 """SAC and TD3 in PyTorch, around one replay buffer in shared memory."""
 
+import os
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from offpolicy.version import __version__ as __version__
@@ -45,6 +47,20 @@ _MODULES = {
     "load_policy": "offpolicy.deploy.policy",
     "train": "offpolicy.training.api",
 }
+
+
+def _require_our_packages() -> None:
+    for name in ("collectors", "learners"):
+        origin = (spec := find_spec(name)) and spec.origin
+        ours = os.path.join(os.path.dirname(os.path.dirname(__file__)), name, "__init__.py")
+        if origin and os.path.realpath(origin) != os.path.realpath(ours):
+            raise ImportError(
+                f"{origin} hides offpolicy's own package {name}. Rename that module or folder, or "
+                "move it into a package of yours"
+            )
+
+
+_require_our_packages()
 
 
 def __getattr__(name: str) -> Any:

@@ -85,9 +85,7 @@ def _refuse_foreign_flags(words: list[str], command: argparse.ArgumentParser) ->
 def run() -> None:
     open_closed_streams()
     # Results get a descriptor of their own, so that native code and child processes miss them.
-    sys.stdout = results = os.fdopen(
-        os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors
-    )
+    sys.stdout = results = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="surrogateescape")
     os.dup2(2, 1)
     sys.stderr = ForgivingStream(sys.stderr)
     try:

@@ -119,6 +119,15 @@ def _algorithm_problems(config: Config) -> Iterator[tuple[str, str]]:
     if config.algo.damp_sparse_obs and not config.algo.normalize_obs:
         remedy = "set algo.normalize_obs=true, or algo.damp_sparse_obs=false"
         yield "algo.damp_sparse_obs", f"algo.damp_sparse_obs is part of normalising; {remedy}"
+    for key, widths in (
+        ("algo.hidden", config.algo.hidden),
+        ("algo.actor_hidden", config.algo.actor_hidden),
+    ):
+        needs_layer = config.algo.network == "residual" or (
+            config.algo.batch_norm and key == "algo.hidden"
+        )
+        if widths == [] and needs_layer:
+            yield key, f"{key} is empty, but a residual or batch-normalised network needs a width"
     if config.algo.batch_norm and "algo.network" in users_modules(config.algo):
         yield "algo.batch_norm", "algo.batch_norm cannot change a network of your own; use false"
     if (drawn := config.algo.target_critics or 0) > (critics := config.algo.critics):

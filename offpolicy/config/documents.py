@@ -13,7 +13,7 @@ import yaml
 
 from offpolicy.errors import ConfigError
 
-MAX_BYTES = 100_000
+MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_NODES = 10_000
 

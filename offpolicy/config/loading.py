@@ -16,10 +16,11 @@ from offpolicy.config.algorithms import (
     algorithm_of,
     users_class,
 )
-from offpolicy.config.documents import MAX_DEPTH, Bare
+from offpolicy.config.documents import MAX_DEPTH
+from offpolicy.config.interpolation import resolved
 from offpolicy.config.schema import FREE_FORM, SETTINGS, Config, assign, map_paths, value_of
 from offpolicy.config.sources import Assignment, Sources, presets
-from offpolicy.config.values import convert, free_form
+from offpolicy.config.values import convert
 from offpolicy.console import say
 from offpolicy.errors import ConfigError
 
@@ -162,21 +163,14 @@ def _resolve(
     tree = asdict(config)
     nested = [key for key in origins if "${" in repr(value_of(config, _setting_of(key)))]
     keys = dict.fromkeys([*interpolated, *map(_setting_of, nested)])
-    if not keys:
-        return {}
-    from omegaconf import OmegaConf
-
     for key, text in interpolated.items():
         section, _, name = key.rpartition(".")
         (tree[section] if section else tree)[name] = str(text)
-    resolved = {}
+    values = {}
     for key in keys:
         try:
-            value = OmegaConf.select(OmegaConf.create(tree), key)
-            if OmegaConf.is_config(value):
-                value = free_form(OmegaConf.to_container(value, resolve=True))
-            resolved[key] = Bare(value) if isinstance(value, str) else value
-        except Exception as error:  # OmegaConf lets its parser's and its resolvers' errors through
+            values[key] = resolved(tree, key)
+        except Exception as error:
             reason = str(error).partition("\n")[0]
             problems.append(f"{origins.get(key, '')}{key} cannot be resolved: {reason}")
-    return resolved
+    return values

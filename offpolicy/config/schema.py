@@ -19,6 +19,7 @@ from learners.settings import (
     Role,
     Settings,
     at_least,
+    between,
     field_with,
     has_role,
     setting,
@@ -32,11 +33,12 @@ class RunRole(enum.Enum):
 
     FIXED = enum.auto()  # it defines the task or what stored rows mean, so a run cannot change it
     REWARDS = enum.auto()  # a change may make the stored rewards stale
+    SCORES = enum.auto()  # returns from before a change cannot be compared with those after it
     INCIDENTAL = enum.auto()  # it only says how a run is carried out or recorded
     PATH = enum.auto()
 
 
-FIXED, REWARDS, INCIDENTAL, PATH = RunRole
+FIXED, REWARDS, SCORES, INCIDENTAL, PATH = RunRole
 
 
 def union_members(kind: Any) -> tuple[Any, ...]:
@@ -66,11 +68,11 @@ class EnvConfig:
     library: Literal["gymnasium", "envpool", "maniskill", "isaaclab", "mjlab", "playground"] = (
         setting("gymnasium", "whose task the id names", FIXED)
     )
-    kwargs: dict[str, Any] = setting({}, "the env's arguments", REWARDS)
-    wrappers: list[Any] = setting([], "the env's wrappers", REWARDS)
+    kwargs: dict[str, Any] = setting({}, "the env's arguments", REWARDS, SCORES)
+    wrappers: list[Any] = setting([], "the env's wrappers", REWARDS, SCORES)
     index_kwarg: str | None = setting(None, "the argument that gets an env's index", INCIDENTAL)
     seed_kwarg: str | None = setting(None, "the argument that gets an env's seed")
-    num_envs: int = setting(1, "the envs of each collector", at_least(1))
+    num_envs: int = setting(1, "the envs of each collector", between(1, 1_000_000))
     vectorization: Literal["sync", "shmem", "native"] = setting(
         "sync", "how envs are batched", INCIDENTAL
     )
@@ -79,11 +81,15 @@ class EnvConfig:
         None, "how a batched env resets"
     )
     single_instance: bool = setting(False, "whether only one env may exist")
-    max_episode_steps: int | None = setting(None, "the time limit", at_least(1))
+    max_episode_steps: int | None = setting(None, "the time limit", at_least(1), SCORES)
     action_repeat: int = setting(1, "the frames for each decision", at_least(1), FIXED)
-    history: int | None = setting(None, "the observations in a policy's input", at_least(1), FIXED)
+    history: int | None = setting(
+        None, "the observations in a policy's input", between(1, 1000), FIXED
+    )
     history_actions: bool = setting(False, "whether the history has the actions too", FIXED)
-    pixels: int | None = setting(None, "the side of a rendered observation", at_least(8), FIXED)
+    pixels: int | None = setting(
+        None, "the side of a rendered observation", between(8, 2048), FIXED
+    )
     image_keys: list[str] = setting([], "further parts that are images", FIXED)
     intervention_key: str | None = setting(None, "the info key of a corrected action", FIXED)
     action_low: float | list[float] | None = setting(None, "the lowest action", FIXED)
@@ -102,7 +108,7 @@ class AlgoConfig(_LearnerKeys, _AlgoName):
     """The learner's keys, and those that the run applies itself."""
 
     batch_size: int = setting(256, "the rows in an update", at_least(1))
-    n_step: int = setting(1, "the steps of reward in a target", at_least(1))
+    n_step: int = setting(1, "the steps of reward in a target", between(1, 1000))
     noise_hold: float = setting(1.0, "how long exploration noise is kept", at_least(1))
     noise_schedule: Curve = setting("constant", "how exploration noise falls")
     final_noise: float = setting(0.0, "the last exploration noise", at_least(0))
@@ -139,7 +145,7 @@ class DemosConfig:
 
 @dataclass
 class CollectorsConfig:
-    count: int = setting(1, "the number of collectors", at_least(0))
+    count: int = setting(1, "the number of collectors", between(0, 10_000))
     backend: Literal["process", "ray"] = setting("process", "where collectors run", INCIDENTAL)
     device: str = setting("auto", "where collectors run the policy", INCIDENTAL)
     address: str | None = setting(None, "the Ray cluster", INCIDENTAL)
@@ -163,8 +169,8 @@ class TrainConfig:
 class EvalConfig:
     every: int = setting(10_000, "the steps between evaluations", at_least(0), INCIDENTAL)
     episodes: int = setting(10, "an evaluation's episodes", at_least(0), INCIDENTAL)
-    max_steps: int = setting(10_000, "where an evaluation's episode is cut", at_least(1))
-    env_kwargs: dict[str, Any] = setting({}, "the evaluation env's own arguments")
+    max_steps: int = setting(10_000, "where an evaluation's episode is cut", at_least(1), SCORES)
+    env_kwargs: dict[str, Any] = setting({}, "the evaluation env's own arguments", SCORES)
     video: bool = setting(False, "whether evaluations are filmed", INCIDENTAL)
     background: bool | Auto = setting("auto", "whether learning goes on meanwhile", INCIDENTAL)
 
@@ -193,7 +199,7 @@ class Config:
         "auto", "the hidden products' precision", INCIDENTAL
     )
     compile: bool | Auto = setting("auto", "whether the update is compiled", INCIDENTAL)
-    threads: int | Auto = setting("auto", "the learner's CPU threads", at_least(1), INCIDENTAL)
+    threads: int | Auto = setting("auto", "the learner's CPU threads", between(1, 1024), INCIDENTAL)
     run_dir: str | None = setting(None, "the run's folder", PATH, INCIDENTAL)
     resume: bool = setting(False, "whether a stored run goes on", INCIDENTAL)
     init_from: str | None = setting(None, "the run whose networks to start from", PATH)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from offpolicy.config import documents
 from offpolicy.config.documents import Bare
-from offpolicy.config.hints import unknown_key
+from offpolicy.config.hints import unknown_key, zoo_entries
 from offpolicy.config.schema import FREE_FORM, SECTIONS, SETTINGS
 from offpolicy.config.spelling import did_you_mean
 from offpolicy.config.values import is_null, takes_text
@@ -100,6 +100,13 @@ class Sources:
     def _add_document(
         self, document: Mapping[Any, Any], file: str, base: Path, chain: tuple[Path, ...]
     ) -> None:
+        if entries := zoo_entries(document):
+            self.problems.append(
+                f"{_origin(document, entries[0], file)}this is a file of RL Zoo, with an entry for "
+                "each env. Set env.id, and give that env's settings as ours. Those of "
+                f"{entries[0]} follow"
+            )
+            document = document[entries[0]]
         extends = document.get("extends")
         if not is_null(extends):
             origin = _origin(document, "extends", file)

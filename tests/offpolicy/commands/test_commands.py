@@ -155,3 +155,21 @@ def test_the_wheel_holds_the_presets_and_claims_no_other_name():
     command = [sys.executable, "-m", "offpolicy", "config", "--list"]
     listed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": "site"}, text=True)
     assert [line.split()[0] for line in listed.splitlines()] == list(presets())
+
+
+def test_text_that_is_not_ascii_is_printed_under_an_ascii_locale():
+    Path("c.yaml").write_bytes("env: {kwargs: {who: Zo\u00eb}}".encode())
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    shown = subprocess.check_output(
+        [sys.executable, "-m", "offpolicy", "config", "c.yaml"], env=env
+    )
+    assert "Zo\u00eb".encode() in shown
+
+
+@pytest.mark.parametrize("file", ["learners/__init__.py", "collectors.py", "learners/mine.py"])
+def test_a_users_module_that_hides_one_of_ours_is_named(file):
+    Path("learners").mkdir()
+    Path(file).touch()
+    command = [sys.executable, "-c", "from offpolicy import train"]
+    said = subprocess.run(command, capture_output=True, text=True).stderr
+    assert said == "" if "mine" in file else f"{file} hides offpolicy's own package" in said

@@ -14,7 +14,7 @@ from collectors.envs.describe import SpaceOptions, describe
 from offpolicy import ConfigError
 from offpolicy.algorithms import learner_size
 from offpolicy.config.loading import load, to_yaml
-from offpolicy.config.peers import FOREIGN_NAMES
+from offpolicy.config.peers import EQUALS
 from offpolicy.config.schema import SECTIONS, SETTINGS, Config, value_of
 from offpolicy.config.sources import presets
 
@@ -170,7 +170,7 @@ def test_python_values_are_taken():
         ("seed: ${nowhere}", "cannot be resolved"),
         ("- 1", "a config is a mapping"),
         ("seed: !!python/object/apply:os.getpid []", "tag"),
-        ("#" * 200_000, "larger than"),
+        ("#" * 1_000_001, "larger than"),
         ("[" * 5000, "nested more than"),
         ("a: &a [*a]", "aliases"),
         (
@@ -193,7 +193,7 @@ def test_all_problems_come_together():
 
 
 def test_foreign_names_lead_to_real_keys():
-    assert set(FOREIGN_NAMES.values()) - {None} <= SETTINGS.keys()
+    assert {equal.key for equal in EQUALS} - {""} <= SETTINGS.keys()
 
 
 KEYS = st.sampled_from([*SETTINGS, *SECTIONS, "extends", "env.kwargs.x", "<<"]) | st.text(
@@ -271,3 +271,29 @@ def test_an_algorithms_preset_sets_only_its_name():
     assert load(["fast", "sac"]) == load(["sac", "fast"]) == load(["fast"])
     assert load(["sac", "algo.name=td3"]) == load(["td3"])
     assert load(["td3", "algo.name=sac"]) == load([])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("algo.n_step=50000", "at most 1,000"),
+        ("env.history=100000", "at most 1,000"),
+        ("env.pixels=100000", "at most 2,048"),
+        ("algo.hidden=[] algo.network=residual", "needs a width"),
+        ("algo.hidden=[] algo.batch_norm=true", "needs a width"),
+    ],
+)
+def test_what_is_past_a_limit_is_refused_at_once(words, message):
+    with pytest.raises(ConfigError, match=message):
+        load(words.split())
+
+
+@pytest.mark.parametrize("prefix", ["env.kwargs.", ".", "oc.select:env.kwargs."])
+def test_interpolations_that_multiply_are_refused_at_once(prefix):
+    def levels(count):
+        kwargs = {f"k{n}": f"${{{prefix}k{n + 1}}}" * 10 for n in range(count)}
+        return load([{"env.kwargs": kwargs | {f"k{count}": "x"}}]).env.kwargs["k0"]
+
+    assert levels(2) == "x" * 100
+    with pytest.raises(ConfigError, match="more than 10,000 interpolations"):
+        levels(11)

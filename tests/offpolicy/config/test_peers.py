@@ -1,4 +1,6 @@
 import re
+import shlex
+from pathlib import Path
 
 import pytest
 
@@ -36,14 +38,14 @@ def advice(word):
 @pytest.mark.parametrize(
     ("word", "expected"),
     [
-        ("net_arch=[400,300]", "type algo.hidden=[400,300]"),
+        ("net_arch=[400,300]", "type algo.hidden='[400,300]'"),
         (
             "net_arch={pi: [64], qf: [400, 300]}",
-            "algo.hidden=[400,300], and type algo.actor_hidden=[64]",
+            "algo.hidden='[400,300]', and type algo.actor_hidden='[64]'",
         ),
         (
-            "policy_kwargs=dict(log_std_init=-3, net_arch=[400, 300])",
-            "net_arch, type algo.hidden=[400,300]",
+            "policy_kwargs={log_std_init: -3, net_arch: [400, 300]}",
+            "net_arch, type algo.hidden='[400,300]'",
         ),
         ("use_sde=false", "leave it out"),
         ("use_sde=True", "not supported"),
@@ -57,12 +59,13 @@ def advice(word):
         ("buffer_size=-1", "this value is not supported"),
         ("ent_coef=auto_0.1", "type algo.initial_alpha=0.1"),
         ("ent_coef=0.2", "type algo.alpha=0.2"),
-        ("cuda=false", "type device=cpu"),
+        ("cuda=false", "device=cpu"),
         ("capture_video=false", "type eval.video=false"),
-        (
-            "normalize={'norm_obs': True, 'norm_reward': False}",
-            "normalize_obs=true algo.normalize_rewards=false",
-        ),
+        ("normalize=true", "algo.normalize_obs=true algo.normalize_rewards=true"),
+        ("discount=0.98", "type algo.gamma=0.98"),
+        ("num_eval_episodes=5", "type eval.episodes=5"),
+        ("normalize_images=true", "type algo.normalize_images=true"),
+        ("gradient_steps=-1", "train.updates_per_step=1"),
     ],
 )
 def test_the_advice_has_the_users_value_or_says_not_supported(word, expected):
@@ -75,6 +78,22 @@ def test_no_peers_name_gets_a_guess_by_spelling():
     assert "did you mean" in advice("n_critcs=3") + advice("algo.gama=3")
 
 
-def test_the_docs_name_what_has_no_equal():
-    text = (ROOT / "docs" / "switching.md").read_text()
-    assert [name for name in peers.UNSUPPORTED if not re.search(rf"`{name}\b", text)] == []
+def test_a_word_that_only_resembles_a_key_gets_no_guess():
+    assert "did you mean" not in advice("amount=3") + advice("num_train_episodes=3")
+
+
+def test_the_advice_works_in_a_shell():
+    wrappers = [{"gymnasium.wrappers.TimeLimit": {"max_episode_steps": 20}}]
+    words = shlex.split(advice({"env_wrapper": wrappers}).partition("type ")[2])
+    assert load(words).env.wrappers == wrappers
+
+
+def test_a_whole_file_of_rl_zoo_is_recognised():
+    Path("sac.yml").write_text(
+        "A-v1: &a\n  n_timesteps: !!float 3e4\nB-v1:\n  <<: *a\n  gamma: 0.9"
+    )
+    assert re.search(r"(?s)RL Zoo.*A-v1.*sac.yml:2.*train.total_steps=30000$", advice("sac.yml"))
+
+
+def test_the_docs_have_the_table_of_the_hints():
+    assert peers.table() in (ROOT / "docs" / "switching.md").read_text()

@@ -144,3 +144,10 @@ def test_bad_input_gets_one_message(words, message, capsys):
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not Path("runs/report").exists()
+
+
+def test_no_run_is_called_the_best_for_its_loss(capsys):
+    small_run("env.id=tests.envs:Counter-v0", "run_dir=runs/counter")
+    for metric, is_named in (("train/critic_loss", False), ("rollout/ep_rew_mean", True)):
+        assert main(["report", "runs/counter", "--metric", metric]) == 0
+        assert ("runs/counter" in capsys.readouterr().out) == is_named
