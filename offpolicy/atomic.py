@@ -35,7 +35,8 @@ def atomic_write(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
         partial.replace(path)
     except OSError as error:
         raise OSError(
-            error.errno, f"could not write {path}: {error.strerror}. Any earlier file is unchanged"
+            error.errno,
+            f"could not write {path.resolve()}: {error.strerror}. Any earlier file is unchanged",
         ) from error
     finally:
         partial.unlink(missing_ok=True)

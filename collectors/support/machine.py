@@ -70,3 +70,10 @@ def _text(path: Path) -> str:
         return path.read_text()
     except OSError:
         return ""
+
+
+def round_down(rows: int) -> int:
+    """Two digits, and a margin, since what is free changes from moment to moment."""
+    rows = max(int(rows * 0.95), 0)
+    unit = 10 ** max(len(str(rows)) - 2, 0)
+    return rows // unit * unit

@@ -3,10 +3,13 @@
 Each tracker has a thread, so one that is slow or fails never holds up or ends training.
 """
 
+import contextlib
+import fcntl
 import os
 import re
 import secrets
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -19,7 +22,7 @@ from offpolicy.console import warn
 from offpolicy.storage.run_folder import Summary
 
 PROJECT = "offpolicy"
-CLOSE_SECONDS = 20.0
+CLOSE_SECONDS, RETRY_SECONDS = 20.0, 1.0
 
 
 class Tracker(Protocol):
@@ -62,11 +65,9 @@ class MlflowTracker:
         from mlflow import MlflowClient
         from mlflow.entities import Param, RunTag
 
-        self._client = client = MlflowClient()
+        self._client = client = _despite_other_runs(MlflowClient)
         if run_id is None:
-            name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or PROJECT
-            found = client.get_experiment_by_name(name)
-            experiment = found.experiment_id if found else client.create_experiment(name)
+            experiment = _despite_other_runs(self._experiment)
             run_id = client.create_run(experiment, run_name=run_dir.name).info.run_id
         self.run_id: str = run_id
         client.update_run(run_id, status="RUNNING")
@@ -81,6 +82,11 @@ class MlflowTracker:
         ]
         client.log_batch(run_id, params=new, tags=changed)
 
+    def _experiment(self) -> str:
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or PROJECT
+        found = self._client.get_experiment_by_name(name)
+        return str(found.experiment_id if found else self._client.create_experiment(name))
+
     def write(self, step: int, values: dict[str, float]) -> None:
         from mlflow.entities import Metric
 
@@ -93,6 +99,19 @@ class MlflowTracker:
     def close(self, status: str) -> None:
         ending = {"finished": "FINISHED", "failed": "FAILED"}.get(status, "KILLED")
         self._client.set_terminated(self.run_id, ending)
+
+
+def _despite_other_runs(make: Callable[[], Any]) -> Any:
+    """Runs that start together would each set up a new database, and break it for all.
+
+    A lock orders those of this machine, and a second try finds what another machine has made.
+    """
+    with Path(tempfile.gettempdir(), f"offpolicy-mlflow-{os.getuid()}.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with contextlib.suppress(Exception):
+            return make()
+        time.sleep(RETRY_SECONDS)
+        return make()
 
 
 KINDS: dict[str, Callable[..., Tracker]] = {"wandb": WandbTracker, "mlflow": MlflowTracker}
@@ -148,7 +167,7 @@ class _Sender(threading.Thread):
     def _open(self) -> None:
         file = self._run_dir / f"{self.name}-run-id.txt"
         run_id = file.read_text().strip() if file.exists() else ""
-        self._tracker = KINDS[self.name](self._run_dir, self._settings, run_id or None)
+        self._tracker = KINDS[self.name](self._run_dir.resolve(), self._settings, run_id or None)
         file.write_text(self._tracker.run_id)
 
     def _attempt(self, call: Callable[..., None], *arguments: Any) -> None:

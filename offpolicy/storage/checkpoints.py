@@ -1,7 +1,6 @@
 """Writes checkpoints whole or not at all, keeps the last few and the best, and finds them again."""
 
 import errno
-import math
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -42,12 +41,6 @@ class Checkpoints:
         self._unstored: dict[str, ReplayCopy] = {}
         self._quick = True
         self._closed = False
-        self._best_return = -math.inf
-        if (self._folder / BEST).exists():
-            try:
-                self._best_return = read_stored(self._folder / BEST)["eval_return"]
-            except DamagedFileError as error:
-                warn(f"{error}; the next evaluation replaces it")
 
     @property
     def busy(self) -> bool:
@@ -83,17 +76,6 @@ class Checkpoints:
                 self.wait()
             except OSError as error:
                 warn(f"{not_saved(error)}. Training goes on")
-
-    def offer_best(self, eval_return: float, policy: dict[str, Any]) -> None:
-        if eval_return <= self._best_return:
-            return
-        try:
-            self._folder.mkdir(exist_ok=True)
-            with atomic_write(self._folder / BEST) as file:
-                file.write(encode(policy | {"eval_return": eval_return}))
-            self._best_return = eval_return
-        except OSError as error:
-            warn(f"the best policy was not saved: {error}")
 
     def close(self) -> None:
         """A large checkpoint whose rows are still being copied is given up."""
@@ -131,7 +113,7 @@ class Checkpoints:
 
 
 def not_saved(error: OSError) -> str:
-    cause = f"{error}. Any earlier checkpoint is kept"
+    cause = f"{error.strerror or error}. Any earlier checkpoint is kept"
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         remedy = "Free some space, or set checkpoint.replay=false"
         cause = f"the disk is full. Any earlier checkpoint is kept. {remedy}"

@@ -9,7 +9,7 @@ from typing import Any
 from learners.settings import Role, Settings, names_with
 from offpolicy.config import documents
 from offpolicy.config.loading import load, to_yaml
-from offpolicy.config.schema import FIXED, REWARDS, Config, keys_with, map_paths, value_of
+from offpolicy.config.schema import FIXED, REWARDS, SCORES, Config, keys_with, map_paths, value_of
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError
 from offpolicy.shared.segment import is_segment_file
@@ -29,8 +29,36 @@ def with_absolute_paths(config: Config) -> Config:
 
 
 def stored_form(config: Config) -> str:
-    """What `train` accepts as it is, from any working directory."""
-    return to_yaml(replace(with_absolute_paths(config), resume=False), leave_out=["run_dir"])
+    """What `train` accepts as it is. A live replay in the run's folder is named from there."""
+    config = with_absolute_paths(config)
+    if config.run_dir and Path(live := config.replay.path or "").is_relative_to(config.run_dir):
+        config.replay.path = os.path.relpath(live, config.run_dir)
+    return to_yaml(replace(config, resume=False), leave_out=["run_dir"])
+
+
+def require_storable(config: Config) -> None:
+    """The run must be able to read its own config.yaml."""
+    try:
+        documents.parse(stored_form(config), "the resolved config")
+    except ConfigError as error:
+        raise ConfigError(f"{error}. For many demonstrations, name their folder") from None
+
+
+def config_of(content: dict[str, Any], run_dir: Path) -> Config:
+    """That under which a checkpoint or a policy was stored."""
+    if content["config"]:
+        return load([documents.parse(content["config"], "the checkpoint's config")])
+    # Version 1 tells only of the learner.
+    config, settings = load([run_dir / CONFIG]), Settings(**content["settings"])
+    config.algo.name = content["algo"]
+    for name in names_with(Role.NETWORKS):
+        value = getattr(settings, name)
+        setattr(config.algo, name, list(value) if isinstance(value, tuple) else value)
+    return config
+
+
+def scores_compare(before: Config, config: Config) -> bool:
+    return not _changes(before, config, keys_with(SCORES))
 
 
 def check_changes(run_dir: Path, config: Config) -> None:
@@ -43,14 +71,7 @@ def check_against_stored(
     config: Config, content: dict[str, Any], run_dir: Path, resuming: bool
 ) -> None:
     """Against what a checkpoint says, since config.yaml may have been edited."""
-    if content["config"]:
-        before = load([documents.parse(content["config"], "the checkpoint's config")])
-    else:  # version 1 tells only of the learner
-        before, settings = load([run_dir / CONFIG]), Settings(**content["settings"])
-        before.algo.name = content["algo"]
-        for name in names_with(Role.NETWORKS):
-            value = getattr(settings, name)
-            setattr(before.algo, name, list(value) if isinstance(value, tuple) else value)
+    before = config_of(content, run_dir)
     _require_same_fixed_keys(
         before, config, f"Restore the checkpoint's value in {run_dir / CONFIG}"
     )
@@ -101,12 +122,23 @@ def _changes(before: Config, config: Config, keys: list[str]) -> dict[str, str]:
     }
 
 
+def find_live_path(run_dir: Path, config: Config) -> None:
+    """One that was stored as inside the run's folder has moved with it."""
+    if config.replay.path and config.replay.path == _stored_live_path(run_dir):
+        config.replay.path = os.path.abspath(run_dir / config.replay.path)
+
+
+def _stored_live_path(run_dir: Path) -> str | None:
+    is_run = (run_dir / CONFIG).exists()
+    return load([run_dir / CONFIG]).replay.path if is_run else None
+
+
 def check_live_path(run_dir: Path, config: Config) -> list[Path]:
     """Only a run's own live replay may be replaced. Returns the file that the run will make."""
     if config.replay.path is None:
         return []
     path = Path(os.path.abspath(config.replay.path))
-    before = load([run_dir / CONFIG]).replay.path if (run_dir / CONFIG).exists() else None
+    before = (stored := _stored_live_path(run_dir)) and os.path.abspath(run_dir / stored)
     if path.exists() and not (before == str(path) and is_segment_file(path)):
         raise ConfigError(f"replay.path {path} exists; choose another, or remove the file")
     return [] if path.exists() else [path]
@@ -118,6 +150,7 @@ def already_finished(run_dir: Path, config: Config) -> Summary | None:
         return None
     goal, reached = config.train.stop_return, summary.eval_return
     good_enough = goal is not None and reached is not None and reached >= goal
+    good_enough = good_enough and scores_compare(load([run_dir / CONFIG]), config)
     done = summary.env_steps >= config.train.total_steps
     done &= summary.updates >= config.train.offline_updates
     return summary if good_enough or done else None

@@ -87,6 +87,7 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock = (self.path / LOCK).open("ab")
             _locks.add(self._lock)
+            self._descriptor = os.open(self.path, os.O_RDONLY)
         except OSError as error:
             raise ConfigError(
                 f"run_dir {config.run_dir or 'runs'} cannot be written ({error.strerror}); "
@@ -109,6 +110,18 @@ class RunFolder:
             for leftover in [] if self.is_new else self.path.glob(pattern):
                 _remove(leftover)
 
+    @property
+    def held(self) -> Path:
+        """On Linux it leads to this very folder, even if that is moved and its name used again."""
+        link = Path(f"/proc/{os.getpid()}/fd/{self._descriptor}")
+        return link if link.exists() else self.path
+
+    @property
+    def name(self) -> Path:
+        """As the user gave it, unless it has been moved."""
+        now = self.held.resolve()
+        return self.given_path if now == self.path.resolve() else now
+
     def _take_lock(self) -> None:
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -121,16 +134,16 @@ class RunFolder:
             warn(f"{self.path} cannot be locked ({error.strerror}); start only one run in it")
 
     def write(self, name: str, text: str) -> None:
-        with atomic_write(self.path / name) as file:
+        with atomic_write(self.held / name) as file:
             file.write(text.encode())
 
     def discard(self, own_files: list[Path]) -> None:
         """Take back a new run that was refused, so that the corrected command can use the name."""
-        events = self.path.glob(f"events.out.tfevents.*.{os.getpid()}")
+        events = self.held.glob(f"events.out.tfevents.*.{os.getpid()}")
         for path in [
             *own_files,
             *events,
-            *(self.path / name for name in (*RUN_ENTRIES, PRESETS, LOCK)),
+            *(self.held / name for name in (*RUN_ENTRIES, PRESETS, LOCK)),
         ]:
             _remove(path)
         for folder in self._made:
@@ -139,6 +152,7 @@ class RunFolder:
 
     def close(self) -> None:
         self._lock.close()
+        os.close(self._descriptor)
 
 
 def is_blank(run_dir: Path) -> bool:

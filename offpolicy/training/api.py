@@ -63,6 +63,8 @@ def train_until(
             config.env.id = None  # or `resume` and `eval` would take that env for this one
         made: list[Path] = []
         try:
+            resume_rules.require_storable(config)
+            resume_rules.find_live_path(folder.path, config)
             made = resume_rules.check_live_path(folder.path, config)
             if not folder.is_blank:
                 resume_rules.check_changes(folder.path, config)
@@ -71,29 +73,29 @@ def train_until(
         except (ConfigError, UnusableEnvError) as error:
             if folder.is_new:
                 folder.discard(made)
-            elif _status(folder.path) == "running":
-                _mark(folder.path, "failed", str(error))
+            elif _status(folder.held) == "running":
+                _mark(folder.held, "failed", str(error))
             raise ConfigError(*error.args) from error.__cause__
         except KeyboardInterrupt:
-            _mark(folder.path, "interrupted", "SIGINT")
+            _mark(folder.held, "interrupted", "SIGINT")
             raise
         except CallbackError as error:
             raise error.__cause__ or error from None
         except BaseException as error:
             _mark(
-                folder.path, "failed", str(error) if isinstance(error, Exception) else repr(error)
+                folder.held, "failed", str(error) if isinstance(error, Exception) else repr(error)
             )
             if isinstance(error, OSError):
                 raise TrainingError(f"the run failed: {error}") from error
             raise
-    summary.run_dir = folder.given_path
+        summary.run_dir = folder.name
     _announce(summary, from_python=make_env is not None)
     return summary
 
 
 @contextlib.contextmanager
 def built_run(
-    run_dir: Path, name: str, env_setup: EnvSetup, stop: StopRequest, on_metrics: Any = None
+    folder: RunFolder, env_setup: EnvSetup, stop: StopRequest, on_metrics: Any = None
 ) -> Iterator["tuple[RunBuilder, Run] | None"]:
     """A run whose collectors wait for its loop, or None if it was stopped first."""
     config, built = env_setup.config, None
@@ -117,9 +119,7 @@ def built_run(
 
             device = choose_device(config.device)
             if info := collection.describe():
-                builder = RunBuilder(
-                    config, run_dir, name, env_setup, collection, background, stop, stack
-                )
+                builder = RunBuilder(config, folder, env_setup, collection, background, stop, stack)
                 try:
                     built = builder, builder.build(info, device, on_metrics)
                 except torch.OutOfMemoryError:
@@ -135,9 +135,9 @@ def _run(folder: RunFolder, env_setup: EnvSetup, stop: StopRequest, on_metrics: 
         folder.write(CONFIG, resume_rules.stored_form(config))
     # A simulator that takes its seed only when it is built must not repeat itself after a resume.
     env_setup = env_setup.reseeded((Summary.read(folder.path) or Summary(folder.path)).env_steps)
-    with built_run(folder.path, str(folder.given_path), env_setup, stop, on_metrics) as built:
+    with built_run(folder, env_setup, stop, on_metrics) as built:
         if built is None:
-            return _mark(folder.path, "interrupted", stop.reason)
+            return _mark(folder.held, "interrupted", stop.reason)
         builder, run = built
         say(f"{builder.description}, writing to {folder.given_path}")
         folder.write(CONFIG, resume_rules.stored_form(config))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import torch
 
@@ -43,21 +42,21 @@ from offpolicy.monitoring.trackers import Trackers
 from offpolicy.monitoring.writers import LogWriter
 from offpolicy.shared.fence import Fence
 from offpolicy.shared.weights import WeightsBoard
+from offpolicy.storage.best import BestPolicy
 from offpolicy.storage.checkpoints import Checkpoints
-from offpolicy.storage.run_folder import TRACE, checkpoint_folders
+from offpolicy.storage.run_folder import TRACE, RunFolder, checkpoint_folders
 from offpolicy.tracing import Tracer
 from offpolicy.training.batch_source import BatchSource
 from offpolicy.training.clock import Clock
 from offpolicy.training.demos.rings import DemoRings
 from offpolicy.training.demos.sources import needs_of
 from offpolicy.training.device import collectors_device, runner_plan, tuned_process, use_bf16
+from offpolicy.training.disk import CheckpointSizes, check_disk
 from offpolicy.training.goal_rules import GoalRules
 from offpolicy.training.loop import Run
 from offpolicy.training.milestones import Milestones, intervals_for
 from offpolicy.training.preflight import (
     check_config_fits,
-    check_disk,
-    checkpoints_on_disk,
     env_warnings,
     undeployable,
 )
@@ -77,8 +76,7 @@ class RunBuilder:
     """Whatever needs closing is put on `stack`."""
 
     config: Config
-    run_dir: Path
-    name: str  # the folder as the user gave it
+    folder: RunFolder
     env_setup: EnvSetup
     collection: Collection
     background: BackgroundEvaluator | None
@@ -92,7 +90,7 @@ class RunBuilder:
         for message in env_warnings(config, info, self.env_setup.options):
             warn(message)
         for problem in undeployable(info, self.env_setup.options):
-            if not checkpoint_folders(self.run_dir):  # a stored run must still go on
+            if not checkpoint_folders(self.folder.path):  # a stored run must still go on
                 raise ConfigError(problem)
             warn(problem)
         acting_device = collectors_device(config, info.device)
@@ -105,9 +103,11 @@ class RunBuilder:
         learner = make_learner(config.algo.name, spaces, settings, device)
         goals = self._goal_functions(evaluation_envs)
         needs = needs_of(config, info)
-        replay, corrections, stored_run = restore(self.run_dir, config, learner, needs)
+        replay, corrections, stored_run = restore(self.folder.path, config, learner, needs)
         stack.callback(replay.buffer.close)
-        demos = DemoRings(config, needs, self.run_dir, replay.ring, bool(stored_run), corrections)
+        demos = DemoRings(
+            config, needs, self.folder.path, replay.ring, bool(stored_run), corrections
+        )
 
         ring, streams, metrics, fence = replay.ring, streams_for(device), MetricsTracker(), Fence()
         pacer = Pacer(ring, config, info.num_envs, learner.updates)
@@ -122,9 +122,10 @@ class RunBuilder:
         updater = Updater(learner, source, Readback(streams), board, metrics, stop)
         stack.callback(updater.close)
         recorder = Recorder(
-            config, self.run_dir, stop, ring, pacer, clock, updater, metrics, on_metrics
+            config, self.folder.held, stop, ring, pacer, clock, updater, metrics, on_metrics
         )
-        checkpoints = Checkpoints(self.run_dir, config.checkpoint.keep)
+        checkpoints = Checkpoints(self.folder.held, config.checkpoint.keep)
+        best = BestPolicy(self.folder.held, config)
         stack.callback(checkpoints.close)
         demos.store_with(checkpoints)
         parts: list[Stateful] = [recorder, pacer, metrics, source, demos]
@@ -135,8 +136,10 @@ class RunBuilder:
             state.load_state_dict(stored_run)
 
         rows = min(len(ring) + max(pacer.total_steps - pacer.env_steps, 0), ring.capacity)
-        others = demos.disk_bytes(checkpoints_on_disk(config))
-        check_disk(config, self.run_dir, ring.layout.stored_bytes, size.parameters, rows, others)
+        sizes = CheckpointSizes(
+            ring.layout.stored_bytes, rows, size.parameters, *demos.disk_bytes()
+        )
+        check_disk(config, self.folder.path, sizes, clock.available)
         if pacer.ends_in_warm_up:
             total, kind = pacer.total_steps, "online update" if clock.offline else "update"
             warn(f"the run ends at step {total:,}, inside its warm-up, so it will make no {kind}")
@@ -151,6 +154,7 @@ class RunBuilder:
             updater,
             recorder,
             evaluator,
+            best,
             checkpoints,
             self.collection,
             intervals_for(config, info),
@@ -254,10 +258,10 @@ class RunBuilder:
 
     def _begin_records(self, recorder: Recorder) -> Progress:
         config = self.config
-        logs = self.stack.enter_context(closing(LogWriter(self.run_dir, recorder.final_step)))
+        logs = self.stack.enter_context(closing(LogWriter(self.folder.held, recorder.final_step)))
         settings = learning_settings(config) | {"seed": config.seed}
-        logs.write_settings(settings, self.name)
-        trackers = Trackers(config.log.trackers, self.run_dir, settings)
+        logs.write_settings(settings, str(self.folder.given_path))
+        trackers = Trackers(config.log.trackers, self.folder.held, settings)
         self.stack.push(lambda kind, *_: trackers.close(patient=kind is not KeyboardInterrupt))
         progress = self.stack.enter_context(closing(Progress(run_length(config))))
         recorder.begin(logs, trackers, progress)
@@ -267,7 +271,7 @@ class RunBuilder:
         tracer = Tracer("learner")
         if self.config.log.trace:
             run.trace(tracer)
-            self.stack.callback(write_timeline, tracer, self.run_dir / TRACE)
+            self.stack.callback(write_timeline, tracer, self.folder.held / TRACE)
         return tracer
 
     def _start_collectors(

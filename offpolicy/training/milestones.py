@@ -8,6 +8,7 @@ from offpolicy.config.simulators import evaluation_borrows, finishes_episodes
 from offpolicy.console import say, warn
 from offpolicy.evaluation.evaluator import Evaluation, Evaluator, PolicySnapshot, cut_warning
 from offpolicy.monitoring.metrics import evaluation_values
+from offpolicy.storage.best import BestPolicy
 from offpolicy.storage.checkpoints import Checkpoints
 from offpolicy.training.records import Recorder
 from offpolicy.training.state import RunState
@@ -49,6 +50,7 @@ class Milestones:
     updater: Updater
     recorder: Recorder
     evaluator: Evaluator
+    best: BestPolicy
     checkpoints: Checkpoints
     collection: Collection
     intervals: dict[str, int]
@@ -111,6 +113,7 @@ class Milestones:
 
     def save(self) -> None:
         self.updater.require_finite()
+        self.best.save()
         self.state.save()
 
     def _evaluate_and_record(self, step: int) -> bool:
@@ -149,7 +152,7 @@ class Milestones:
             warn(message)
         scores = evaluation_values(evaluation.episodes, bool(self.config.env.intervention_key))
         if (score := scores.get("eval/mean_reward")) is not None:
-            self.checkpoints.offer_best(score, evaluation.snapshot.content)
+            self.best.offer(score, evaluation.snapshot.content)
             goal = self.config.train.stop_return
             if goal is not None and score >= goal:
                 self.stop.ask("stop_return")

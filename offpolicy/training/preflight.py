@@ -1,9 +1,7 @@
 """Whether a config suits its env and this machine, once the env has told its spaces."""
 
-import shutil
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,7 +12,7 @@ from collectors.envs.describe import (
     privileged_problem,
     stand_in_warning,
 )
-from collectors.support.machine import available_memory, format_bytes
+from collectors.support.machine import available_memory, format_bytes, round_down
 from collectors.support.tree import map_leaves
 from learners.interface import DEMOS, Batch
 from learners.networks.shared import can_share
@@ -23,12 +21,12 @@ from offpolicy.algorithms import check_users_code, learner_size
 from offpolicy.collection.interface import EnvInfo
 from offpolicy.config.demos import has_demos
 from offpolicy.config.observations import history_overflow
-from offpolicy.config.schema import Config, learner_settings, run_length
+from offpolicy.config.schema import Config, learner_settings
 from offpolicy.errors import ConfigError
 from offpolicy.replay.batches import as_batch
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.sampling.hindsight import goal_fields
-from offpolicy.storage.run_folder import nearest_folder
+from offpolicy.training.disk import check_live_file
 from offpolicy.training.rings import layout_for
 
 INDEX_BYTES, PRIORITY_BYTES = 48, 9  # for each row, in the learner's process
@@ -140,21 +138,6 @@ def memory_needed(config: Config, layout: Layout, size: Size) -> tuple[int, int]
     return per_row, RESERVE_BYTES + PARAMETER_BYTES * size.parameters + batch
 
 
-def check_live_file(config: Config, row_bytes: int) -> None:
-    if config.replay.path is None:
-        return
-    path = Path(config.replay.path).absolute()
-    # A file that is there is this run's own, and will be replaced.
-    free = shutil.disk_usage(nearest_folder(path.parent)).free + (
-        path.stat().st_size if path.exists() else 0
-    )
-    if (needed := row_bytes * config.replay.capacity) > free:
-        raise ConfigError(
-            f"replay.path needs {format_bytes(needed)}, and its disk has {format_bytes(free)} "
-            f"free. replay.capacity={_round_down(free // row_bytes)} would fit, or use another disk"
-        )
-
-
 def check_memory(config: Config, layout: Layout, size: Size) -> None:
     replay = config.replay
     per_row, rest = memory_needed(config, layout, size)
@@ -168,39 +151,6 @@ def check_memory(config: Config, layout: Layout, size: Size) -> None:
         raise ConfigError(
             f"replay.capacity ({replay.capacity:,}) makes the run need about "
             f"{format_bytes(needed)} of memory, and {format_bytes(available)} are available. "
-            f"replay.capacity={_round_down((available - rest) // per_row)} would fit, or keep the "
+            f"replay.capacity={round_down((available - rest) // per_row)} would fit, or keep the "
             "replay on disk with replay.path"
         )
-
-
-def checkpoints_on_disk(config: Config) -> int:
-    every = config.checkpoint.every
-    saves = 1 + (run_length(config) - 1) // every if every else 1
-    return min(saves, config.checkpoint.keep + 1)  # the oldest goes only once the newest is whole
-
-
-def check_disk(
-    config: Config, run_dir: Path, row_bytes: int, parameters: int, rows: int, other_bytes: int
-) -> None:
-    """`rows` is how many the replay will come to hold."""
-    copies = checkpoints_on_disk(config)
-    per_row = copies * row_bytes * config.checkpoint.replay
-    rest = copies * PARAMETER_BYTES * parameters + other_bytes
-    # Checkpoints that are there already will be replaced.
-    stored = sum(path.stat().st_size for path in run_dir.glob("checkpoints/[0-9]*/*"))
-    free = shutil.disk_usage(run_dir).free + stored
-    if (needed := rest + per_row * rows) > free:
-        remedy = "Choose another run_dir"
-        if per_row and (fitting := _round_down((free - rest) // per_row)) > 0:
-            remedy = f"replay.capacity={fitting} would fit, or set checkpoint.replay=false"
-        raise ConfigError(
-            f"the checkpoints will need about {format_bytes(needed)} in {run_dir}, and the disk "
-            f"has {format_bytes(free)} free. {remedy}"
-        )
-
-
-def _round_down(rows: int) -> int:
-    """Two digits, and a margin, since what is free changes from moment to moment."""
-    rows = max(int(rows * 0.95), 0)
-    unit = 10 ** max(len(str(rows)) - 2, 0)
-    return rows // unit * unit

@@ -23,7 +23,7 @@ from offpolicy.shared.segment import is_segment_file
 from offpolicy.storage.checkpoints import find_stored, readable_checkpoints
 from offpolicy.storage.format import unreadable
 from offpolicy.storage.migrations import learner_state
-from offpolicy.storage.resume_rules import check_against_stored
+from offpolicy.storage.resume_rules import check_against_stored, config_of
 from offpolicy.storage.run_folder import (
     CORRECTIONS,
     REPLAY,
@@ -114,6 +114,10 @@ def _newest_checkpoint(
     """The newest checkpoint that is whole, with any replay and corrections that it has."""
     folders = checkpoint_folders(run_dir)
     for folder, content in readable_checkpoints(run_dir):
+        older = folders[folders.index(folder) + 1 :]
+        if lost := _lost_file(folder, older, config_of(content, run_dir)):
+            warn(f"{lost} is missing; trying the checkpoint before it")
+            continue
         check_against_stored(config, content, run_dir, resuming=True)
         if (before := Spaces.from_plain(content["spaces"])) != spaces:
             raise ConfigError(
@@ -136,6 +140,14 @@ def _newest_checkpoint(
             f"{REPLAY} is damaged, remove that file to go on without the replay"
         )
     return None
+
+
+def _lost_file(folder: Path, older: list[Path], stored: Config) -> Path | None:
+    """One that this checkpoint was written with, if an older checkpoint still has all such."""
+    names = [REPLAY] * stored.checkpoint.replay + [CORRECTIONS] * bool(stored.env.intervention_key)
+    if not any(all((other / name).exists() for name in names) for other in older):
+        return None
+    return next((folder / name for name in names if not (folder / name).exists()), None)
 
 
 @contextmanager
@@ -177,6 +189,8 @@ def _stored_corrections(path: Path, config: Config, spaces: Spaces) -> Replay | 
         if saved.layout.to_plain() != layout_for(spaces).to_plain():
             raise ReplayFileError(f"{path} belongs to another run")
         corrections = _replay_from_ring(saved.copied(config.demos.max_corrections, None), config)
+        if (held := len(corrections.ring)) < saved.count:
+            warn(f"demos.max_corrections keeps the newest {held:,} of {saved.count:,} stored steps")
         saved.restore_priorities(corrections.ring, corrections.sampler)
     return corrections
 

@@ -24,7 +24,7 @@ from offpolicy.config.simulators import one_per_process
 from offpolicy.console import warn
 from offpolicy.storage import resume_rules
 from offpolicy.storage.kept_presets import kept_presets
-from offpolicy.storage.run_folder import nearest_folder
+from offpolicy.storage.run_folder import RunFolder, nearest_folder
 from offpolicy.training.api import built_run
 from offpolicy.training.preflight import memory_needed
 from offpolicy.training.rings import layout_for
@@ -145,6 +145,8 @@ def _build_and_discard(config: Config) -> str:
     run_dir = Path(config.run_dir or "runs")
     if config.resume:
         resume_rules.check_changes(run_dir, config)
+    resume_rules.require_storable(config)
+    resume_rules.find_live_path(run_dir, config)
     resume_rules.check_live_path(run_dir, config)
     with ExitStack() as stack:
 
@@ -155,8 +157,8 @@ def _build_and_discard(config: Config) -> str:
         if config.replay.path:
             live = scratch_near(Path(config.replay.path).parent) / "live"
             config = replace(config, replay=replace(config.replay, path=str(live)))
-        built = stack.enter_context(
-            built_run(scratch_near(run_dir), "", EnvSetup.of(config), StopRequest())
-        )
+        config = replace(config, run_dir=str(scratch_near(run_dir)))
+        folder = stack.enter_context(closing(RunFolder(config)))
+        built = stack.enter_context(built_run(folder, EnvSetup.of(config), StopRequest()))
         assert built is not None  # nothing asks it to stop
         return f"{built[0].description}, ready to train"

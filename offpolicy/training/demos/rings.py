@@ -76,10 +76,10 @@ class DemoRings:
         if self._copier is not None:
             self._copier.catch_up()
 
-    def disk_bytes(self, checkpoints: int) -> int:
-        """What is still to be written, at most."""
+    def disk_bytes(self) -> tuple[int, int]:
+        """What is still to be written once, and at most with each checkpoint."""
         once = self._demos.ring.nbytes if self._demos and not self._is_stored else 0
-        return once + (checkpoints * self._corrections.ring.nbytes if self._corrections else 0)
+        return once, self._corrections.ring.nbytes if self._corrections else 0
 
     def store_with(self, checkpoints: Checkpoints) -> None:
         if self._demos and not self._is_stored:

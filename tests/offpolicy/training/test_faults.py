@@ -11,7 +11,6 @@ from gymnasium import spaces
 from learners.sac import SAC
 from offpolicy import ConfigError, TrainingError, load_policy
 from offpolicy.storage.run_folder import checkpoint_folders
-from offpolicy.training import preflight
 from tests.envs import Sampled
 from tests.helpers import (
     checkpoint,
@@ -124,7 +123,7 @@ def test_a_replay_beyond_the_containers_memory_is_refused_with_a_capacity_that_f
 
 def test_checkpoints_beyond_the_disk_are_refused(monkeypatch):
     usage = shutil.disk_usage(".")._replace(free=2_000_000)
-    monkeypatch.setattr(preflight.shutil, "disk_usage", lambda path: usage)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     with pytest.raises(ConfigError, match=r"2\.0 MB free.*replay.capacity=\d+ would fit"):
         small_run("replay.capacity=1e6", "train.total_steps=1e6")
 
