@@ -20,7 +20,9 @@ from learners.acceleration.graph import (
 from learners.acceleration.torch_private import copy_all
 from learners.interface import Batch, Metrics
 
-TOLERANCE = 0.05  # finds a broken runner, and allows for bf16 and TF32 rounding
+TOLERANCE = 0.05  # finds a broken runner, and allows for rounding
+BF16_SHARE = 2**-10  # of Q: the root mean square of what bf16 rounds off, with a margin
+SURPRISE = 20
 # Adam's first steps have one size whatever the gradient's, so rounding reverses some of them.
 MOVE_TOLERANCE = 0.5
 
@@ -31,17 +33,28 @@ class DisagreementError(RuntimeError):
 
 def require_agreement(learner: Steppable, runner: Runner, batches: Batch) -> None:
     """One update of each kind, in all that it does, and then the beginning of the whole block."""
-    single = batch_like(batches, [tensor[:1] for tensor in batch_tensors(batches)])
-    trials = [(single, done) for done in {0, learner.settings.policy_delay - 1}]
+    plain = partial(run_eagerly, learner)
+    single = dict(batch_like(batches, [tensor[:1] for tensor in batch_tensors(batches)]))
+    # A fused step keeps float32 where the plain one rounds to bf16, and that grows with Q.
+    q = _trial(learner, plain, single, 0)[0].get("q") if learner.settings.bf16 else None
+    rounding = 0.0 if q is None else BF16_SHARE * float(q.abs())
+    # A trained critic's gradient would be mostly that rounding, so it is given something to learn.
+    single["rewards"] = single["rewards"] + SURPRISE * rounding
+    trials: list[tuple[Batch, int]] = [(single, n) for n in {0, learner.settings.policy_delay - 1}]
     for block, done in [*trials, (batches, learner.updates)]:
         metrics, moves = _trial(learner, runner, block, done)
-        plain_metrics, plain_moves = _trial(learner, partial(run_eagerly, learner), block, done)
+        plain_metrics, plain_moves = _trial(learner, plain, block, done)
         for name, expected in plain_metrics.items():
-            if not metrics[name][0].allclose(expected[0], TOLERANCE, TOLERANCE):
+            allowed = rounding + TOLERANCE * (1 + _rms(expected[0]))
+            if not _rms(metrics[name][0] - expected[0]) <= allowed:
                 raise DisagreementError(f"its {name} differs from the plain update's")
         for name, expected in plain_moves.items():
             if block is single and not _moved_alike(moves[name], expected):
                 raise DisagreementError(f"it does not change {name} as the plain update does")
+
+
+def _rms(values: Tensor) -> float:
+    return float(values.square().mean().sqrt())
 
 
 def _moved_alike(found: Tensor, expected: Tensor) -> bool:

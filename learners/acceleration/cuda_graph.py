@@ -1,5 +1,6 @@
 """Runs a block of updates, with its gather and its noise, as one launch of a CUDA graph."""
 
+import gc
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, TypeAlias
@@ -17,7 +18,7 @@ from learners.acceleration.graph import (
     step_variants,
     trace,
 )
-from learners.acceleration.torch_private import copy_all
+from learners.acceleration.torch_private import copy_all, end_capture_in_allocator
 from learners.blocks import LazyBatch, unstack, update_each
 from learners.interface import Batch, Metrics
 
@@ -27,6 +28,10 @@ Recording: TypeAlias = tuple[Callable[[], None], Metrics]
 Recorder: TypeAlias = Callable[[Callable[[], Metrics], bool], Recording]
 
 
+class CaptureError(RuntimeError):
+    """Nothing was updated."""
+
+
 class CudaRecorder:
     """Its graphs share their memory, so results must be copied before the next replay."""
 
@@ -34,18 +39,35 @@ class CudaRecorder:
     def _pool(self) -> Any:
         return torch.cuda.graph_pool_handle()
 
+    @cached_property
+    def _stream(self) -> Any:
+        """Its own, since destroying any graph frees the cuBLAS workspace of that graph's stream."""
+        return torch.cuda.Stream()
+
     def __call__(self, work: Callable[[], Metrics], is_new: bool) -> Recording:
-        if is_new:  # libraries must make their workspaces before the capture
-            side = torch.cuda.Stream()
-            side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):
-                for _ in range(3):
+        main, graph = torch.cuda.current_stream(), torch.cuda.CUDAGraph()
+        self._stream.wait_stream(main)
+        try:
+            # Leaving this puts the stream back, which torch does not do if a capture fails.
+            with torch.cuda.stream(self._stream):
+                for _ in range(3 * is_new):  # libraries must make their workspaces first
                     work()
-            torch.cuda.current_stream().wait_stream(side)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
-            outputs = work()
-        return graph.replay, outputs
+                return graph.replay, self._capture(graph, work)
+        finally:
+            main.wait_stream(self._stream)
+
+    def _capture(self, graph: Any, work: Callable[[], Metrics]) -> Metrics:
+        was_collecting = gc.isenabled()
+        gc.disable()  # the finaliser of an old graph or kernel would break the capture
+        try:
+            with torch.cuda.graph(graph, self._pool, self._stream, "thread_local"):
+                return work()
+        except BaseException:
+            end_capture_in_allocator(self.__dict__.pop("_pool", None))
+            raise
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 class CapturedBlocks:
@@ -66,6 +88,7 @@ class CapturedBlocks:
         self._done = torch.zeros((), dtype=torch.int64, device=batches["rewards"].device)
         self._inputs: dict[object, list[Tensor]] = {}
         self._recordings: dict[object, Recording] = {}
+        self._lengths: dict[object, int] = {}
         self._checked = False
         require_agreement(learner, self, batches)
         self._checked = True
@@ -79,21 +102,31 @@ class CapturedBlocks:
         if form not in self._inputs:  # zeros, so that a graph which ignores them fails its check
             self._inputs[form] = [torch.zeros_like(tensor) for tensor in sources]
         if (form, phase) not in self._recordings:
-            work = partial(self._block, lazy.build, batch_like(lazy.sources, self._inputs[form]))
-            with undone(learner):
-                self._recordings[form, phase] = self._record(
-                    partial(work, phase), not self._checked
-                )
+            work = partial(
+                self._block, form, lazy.build, batch_like(lazy.sources, self._inputs[form])
+            )
+            try:
+                with undone(learner):
+                    self._recordings[form, phase] = self._record(
+                        partial(work, phase), not self._checked
+                    )
+            except Exception as error:
+                if not self._checked:
+                    raise
+                raise CaptureError(str(error)) from error
         replay, outputs = self._recordings[form, phase]
         copy_all(self._inputs[form], sources)
         self._done.fill_(learner.updates)
         replay()
-        learner.updates += len(outputs["errors"])
+        learner.updates += self._lengths[form]
         return {name: value.clone() for name, value in outputs.items()}
 
-    def _block(self, build: Callable[[Batch], Batch], sources: Batch, phase: int) -> Metrics:
+    def _block(
+        self, form: object, build: Callable[[Batch], Batch], sources: Batch, phase: int
+    ) -> Metrics:
         batches, delay = build(sources), self._learner.settings.policy_delay
         count, rows = batches["rewards"].shape
+        self._lengths[form] = count
         numbers = self._done + torch.arange(1, count + 1, device=self._done.device)
         batches = {**batches, **self._learner.noise.hashed(numbers, rows)}
         steps = (self._steps[(phase + number) % delay == 0] for number in range(1, count + 1))

@@ -1,14 +1,13 @@
 """Chooses the runner of a learner's step, and falls back to the eager one when another fails."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 
 from learners.acceleration.agreement import require_agreement
 from learners.acceleration.aot import CompiledStep
-from learners.acceleration.cuda_graph import CapturedBlocks, CudaRecorder
+from learners.acceleration.cuda_graph import CapturedBlocks, CaptureError, CudaRecorder
 from learners.acceleration.fingerprint import fingerprint
 from learners.acceleration.graph import (
     Runner,
@@ -31,7 +30,13 @@ class StepRunner:
         self._building: CompiledStep | None = None
 
     def __call__(self, batches: Batch, should_stop: Callable[[], bool]) -> Metrics:
-        return (self._fast or partial(run_eagerly, self._learner))(batches, should_stop)
+        if self._fast is not None:
+            try:
+                return self._fast(batches, should_stop)
+            except CaptureError as error:  # of a block with a new length
+                self._fast = None
+                self._warn("captured in a CUDA graph", error)
+        return run_eagerly(self._learner, batches, should_stop)
 
     @property
     def compiled(self) -> bool:

@@ -155,3 +155,12 @@ def compile_library(
 
 def load_library(library: Path) -> Callable[[Tensors], Tensors]:
     return torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1).run
+
+
+def end_capture_in_allocator(pool: Any) -> None:
+    """After a failed capture, torch 2.10 and 2.11 would defer freeing uploads for good (#180395).
+
+    It raises where the allocator knows already.
+    """
+    with contextlib.suppress(AttributeError, RuntimeError, TypeError):
+        torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)

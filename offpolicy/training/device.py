@@ -2,8 +2,7 @@
 
 import contextlib
 import ctypes
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -91,22 +90,4 @@ def tuned_process(device: torch.device) -> Iterator[None]:
         stack.enter_context(torch.enable_grad())
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
-            stack.enter_context(tf32())
         yield
-
-
-@contextlib.contextmanager
-def tf32() -> Iterator[None]:
-    """Torch has an older switch and a newer one, and raises if a process mixes the two."""
-    switch: Callable[[str], None]
-    try:
-        before, wanted = torch.get_float32_matmul_precision(), "high"
-        switch = torch.set_float32_matmul_precision
-    except RuntimeError:
-        before, wanted = torch.backends.cuda.matmul.fp32_precision, "tf32"
-        switch = partial(setattr, torch.backends.cuda.matmul, "fp32_precision")
-    switch(wanted)
-    try:
-        yield
-    finally:
-        switch(before)
