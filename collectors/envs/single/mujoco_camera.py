@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+import zlib
 from contextlib import ExitStack
 from importlib import import_module
 from typing import Any
@@ -16,6 +17,7 @@ LEFT_OUT = ("mjRND_SHADOW", "mjRND_REFLECTION", "mjRND_SKYBOX", "mjRND_HAZE")
 QUALITY = {"numslices": 10, "numstacks": 6, "numquads": 1, "shadowsize": 0, "offsamples": 4}
 # A small picture is the mean of a larger one, so that it shows motion of less than a pixel.
 LEAST_SIDE = 48
+UPLOADED = ("hfield_data", "tex_data", "mesh_vert")
 MAX_GEOMS = 10_000
 
 
@@ -41,14 +43,23 @@ class MujocoCamera:
         self._env, self._factor = env, math.ceil(LEAST_SIDE / side)
         self._side = side * self._factor
         self._model: Any = None
+        self._assets: list[int] = []
         self._opened = ExitStack()
+
+    def note_reset(self) -> None:
+        """A reset may build a new model, or change what the renderer has a copy of."""
+        model, _ = simulation_of(self._env) or (None, None)
+        assets = [zlib.crc32(getattr(model, name)) for name in UPLOADED]
+        if self._model is not model or assets != self._assets:
+            self._open(model)
+            self._assets = assets
 
     def picture(self) -> np.ndarray:
         import mujoco
 
+        # Gymnasium-Robotics moves its goals' markers only here.
+        getattr(self._env.unwrapped, "_render_callback", lambda: None)()
         model, data = simulation_of(self._env) or (None, None)
-        if self._model is not model:  # a reset may build anew
-            self._open(model)
         self._gl.make_current()
         everything, frame = mujoco.mjtCatBit.mjCAT_ALL, mujoco.MjrRect(0, 0, self._side, self._side)
         mujoco.mjv_updateScene(model, data, self._shown, None, self._view, everything, self._scene)

@@ -16,6 +16,7 @@ SHOWN_SIDE = 240
 
 
 class Camera(Protocol):
+    def note_reset(self) -> None: ...
     def picture(self) -> np.ndarray: ...
     def close(self) -> None: ...
 
@@ -25,6 +26,9 @@ class OwnRendering:
 
     def __init__(self, env: gym.Env, side: int) -> None:
         self._env, self._side = env, side
+
+    def note_reset(self) -> None:
+        """The env sees to that."""
 
     def picture(self) -> np.ndarray:
         image = Image.fromarray(as_picture(self._env.render()))
@@ -58,6 +62,7 @@ class Pixels(gym.Wrapper):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         obs, info = self.env.reset(seed=seed, options=options)
         try:
+            self._camera.note_reset()
             self._picture, self._steps = self._camera.picture(), 0
         except Exception as error:
             cause = str(error) if isinstance(error, UnusableEnvError) else repr(error)
