@@ -12,6 +12,7 @@ from collectors.envs.adapter import Endings, Envs
 from collectors.envs.episodes import no_figures
 from collectors.envs.infos import finite_sum
 from collectors.exploration import Exploration
+from collectors.progress import Progress
 
 EPISODE_WINDOW = 100  # as in Stable-Baselines3
 
@@ -70,6 +71,7 @@ class Report:
 @dataclass(frozen=True)
 class CollectorOptions:
     rollout_len: int
+    progress: Callable[[int], Progress]  # by env step
     noise_hold: float = 1.0
     whole_episodes: bool = False  # never wait inside an episode
     on_device: bool = False  # the policy takes a simulator's tensors where they are
@@ -118,6 +120,7 @@ class Collector:
                 self._exploration.factor = self._options.noise_factor(claim.first_step)
                 self.report.add_to_mean("rollout/noise_factor", self._exploration.factor, 1)
             with self.envs.scope:
+                self.envs.set_progress(self._options.progress(claim.first_step))
                 self._unstored += self._roll(claim, cut_short)
             if not claim.random:
                 lag = max(claim.first_step - self._weights_step, 0)

@@ -10,6 +10,7 @@ import numpy as np
 from collectors.collector import ActingPolicy
 from collectors.envs.adapter import Envs
 from collectors.envs.episodes import CutEpisode, Episode, as_episodes, no_figures
+from collectors.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class EvaluationPlan:
     episodes: int
     max_steps: int
     seed: int
+    progress: Progress | None = None  # of the run whose policy is played
 
 
 class EvaluationRun:
@@ -41,6 +43,8 @@ class EvaluationRun:
 
     def _play(self, envs: Envs, policy: ActingPolicy, plan: EvaluationPlan) -> Iterator[None]:
         played = self._played
+        if plan.progress:
+            envs.set_progress(plan.progress)
         while len(played) < plan.episodes:
             envs.restart(plan.seed + len(played))
             wanted = np.arange(min(envs.count, plan.episodes - len(played)))

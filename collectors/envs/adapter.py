@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ from collectors.envs.single.serial import SerialEnvs
 from collectors.envs.spaces import Spaces
 from collectors.envs.window import Window
 from collectors.errors import UnusableEnvError
+from collectors.progress import Progress
 from collectors.support.isolation import EnvScope, seed_global_generators
 from collectors.support.tree import to_numpy
 
@@ -110,6 +112,8 @@ class Envs:
         key = options.intervention_key
         self._corrections = corrections.Corrections(self.spaces, key) if key else None
         self.around_reset: Callable[[], AbstractContextManager[object]] = nullcontext
+        self._count_steps = self.find_attribute("set_step_count")
+        self._share: float | None = None
         self._seed: int | None = None
         # Masks, or None for no env: those that ended in the last step, and those for us to reset.
         self._ended: np.ndarray | None = None
@@ -122,6 +126,20 @@ class Envs:
     def restart(self, seed: int) -> None:
         """Have the next `observe` begin new episodes everywhere."""
         self._seed = seed
+
+    def set_progress(self, progress: Progress) -> None:
+        if self._count_steps:
+            self._count_steps(progress.steps_per_env)
+        if self._follow_progress and (share := round(progress.share, 3)) != self._share:
+            self._follow_progress(share)
+            self._share = share
+
+    @cached_property
+    def _follow_progress(self) -> Callable[[float], object] | None:
+        if not self._options.checked:
+            return self.find_attribute("set_progress")
+        has_one = self._env.get_attr("has_curriculum")[0]
+        return partial(self._env.call, "follow_progress") if has_one else None
 
     @property
     def inside_episode(self) -> bool:

@@ -16,7 +16,7 @@ def seed_global_generators(seed: int) -> None:
     """Many envs draw from these, and not from their own `np_random`."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    if generator := _torch_generator():
+    for generator in _torch_generators():
         generator.manual_seed(seed)
 
 
@@ -61,15 +61,22 @@ class _ProcessState:
     def __init__(self) -> None:
         self._directory = os.getcwd()
         self._python, self._numpy = random.getstate(), np.random.get_state(legacy=False)
-        self._torch = generator.get_state() if (generator := _torch_generator()) else None
+        self._torch = [(generator, generator.get_state()) for generator in _torch_generators()]
 
     def restore(self) -> None:
         os.chdir(self._directory)
         random.setstate(self._python)
         np.random.set_state(self._numpy)
-        if self._torch is not None:
-            _torch_generator().set_state(self._torch)
+        for generator, state in self._torch:
+            generator.set_state(state)
 
 
-def _torch_generator() -> Any:
-    return getattr(sys.modules.get("torch"), "default_generator", None)
+def _torch_generators() -> list[Any]:
+    """The CPU's, and once CUDA is in use each GPU's, from which simulators draw."""
+    torch: Any = sys.modules.get("torch")
+    if not hasattr(torch, "default_generator"):
+        return []
+    return [
+        torch.default_generator,
+        *getattr(getattr(torch, "cuda", None), "default_generators", ()),
+    ]

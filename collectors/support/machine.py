@@ -1,7 +1,10 @@
 """The cores and memory that this process may really use, container limits included."""
 
+import fcntl
 import os
+import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -77,3 +80,11 @@ def round_down(rows: int) -> int:
     rows = max(int(rows * 0.95), 0)
     unit = 10 ** max(len(str(rows)) - 2, 0)
     return rows // unit * unit
+
+
+@contextmanager
+def one_at_a_time(name: str) -> Iterator[None]:
+    """Among this user's processes, for a library that sets up files on its first use."""
+    with Path(tempfile.gettempdir(), f"offpolicy-{name}-{os.getuid()}.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

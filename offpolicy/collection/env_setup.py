@@ -146,6 +146,12 @@ class EnvSetup:
         return self._alone(self.for_evaluation()._next_index + self.config.eval.video)
 
     def for_rendering(self, mode: str, beside_evaluation: bool = False) -> "EnvSetup":
+        library = LIBRARIES.get(self.config.env.library)
+        if library and not library.renders and mode == "rgb_array":
+            raise ConfigError(
+                f"{library.title} hands out no pictures, so it cannot be filmed here. Leave out "
+                "eval.video and --video, and use the video_recorders of the task's own config"
+            )
         evaluation = self.for_evaluation()
         factory = (
             evaluation.factory

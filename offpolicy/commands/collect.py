@@ -26,10 +26,10 @@ def run(arguments: argparse.Namespace) -> int:
     from offpolicy.deploy.collect import record, save
 
     out = options.output_file(arguments.out)
-    config, policy, spaces = playing.stored_policy(arguments)
+    config, policy, spaces, progress = playing.stored_policy(arguments)
     config.env.num_envs, config.eval.env_kwargs = 1, {}
     with playing.opened_envs(EnvSetup.of(config).for_evaluation(), spaces) as envs:
-        buffer = record(config, policy, envs, arguments.steps, arguments.actions)
+        buffer = record(config, policy, envs, arguments.steps, arguments.actions, progress)
     try:
         save(buffer, out, config, spaces)
     except OSError as error:

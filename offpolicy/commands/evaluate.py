@@ -41,12 +41,13 @@ def run(arguments: argparse.Namespace) -> int:
     from offpolicy.evaluation.evaluator import cut_warning
     from offpolicy.monitoring.metrics import HELPED, evaluation_values
 
-    config, policy, spaces = playing.stored_policy(arguments)
+    config, policy, spaces, progress = playing.stored_policy(arguments)
     config.eval.episodes = arguments.episodes or config.eval.episodes or 10
     # Other episodes than those that chose the best policy.
     seed = seed_for(config.seed, COMMAND_SEED)
     env_setup = EnvSetup.of(config)
-    plan = EvaluationPlan(env_setup.evaluation_episodes, config.eval.max_steps, seed)
+    plan = EvaluationPlan(env_setup.evaluation_episodes, config.eval.max_steps, seed, progress)
+    filmed = video and env_setup.for_rendering("rgb_array")
     played = env_setup.for_rendering("human") if arguments.render else env_setup.for_evaluation()
     with playing.opened_envs(played, spaces) as envs:
         if arguments.render and envs.find_attribute("render_mode") != "human":
@@ -56,7 +57,6 @@ def run(arguments: argparse.Namespace) -> int:
         with attribute_errors_to("evaluation"):
             episodes = evaluate(envs, policy, plan)
     if video:  # once those envs are closed, since a simulator may allow only one
-        filmed = env_setup.for_rendering("rgb_array")
         _film(video, filmed, policy, replace(plan, episodes=arguments.episodes or 1))
     if message := cut_warning(episodes):
         warn(message)

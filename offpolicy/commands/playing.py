@@ -11,17 +11,25 @@ if TYPE_CHECKING:
     from collectors.collector import ActingPolicy
     from collectors.envs.adapter import Envs
     from collectors.envs.spaces import Spaces
+    from collectors.progress import Progress
     from offpolicy.collection.env_setup import EnvSetup
     from offpolicy.config.schema import Config
 
 
-def stored_policy(arguments: argparse.Namespace) -> tuple[Config, ActingPolicy, Spaces]:
+def stored_policy(arguments: argparse.Namespace) -> tuple[Config, ActingPolicy, Spaces, Progress]:
+    """A best policy does not know its step, and is played as at the end of its run."""
+    from collectors.progress import RunLength
     from offpolicy.config.loading import load
     from offpolicy.deploy.policy import acting_policy
     from offpolicy.storage.checkpoints import open_policy
 
     source, content = open_policy(arguments.run, arguments.best)
-    return load([source, *arguments.overrides], find_env=True), *acting_policy(content)
+    stored = load([source])
+    length = RunLength(
+        stored.train.total_steps, stored.env.num_envs * max(stored.collectors.count, 1)
+    )
+    progress = length.at(content.get("run", {}).get("env_steps", length.total_steps))
+    return load([source, *arguments.overrides], find_env=True), *acting_policy(content), progress
 
 
 @contextmanager

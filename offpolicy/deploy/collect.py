@@ -9,6 +9,7 @@ from collectors.chunk import CORRECTED
 from collectors.collector import ActingPolicy, Claim, Collector, CollectorOptions
 from collectors.envs.adapter import Envs
 from collectors.envs.spaces import Spaces, stored_structure
+from collectors.progress import Progress
 from collectors.support.tree import map_leaves
 from offpolicy.atomic import atomic_write
 from offpolicy.collection.failures import attribute_errors_to
@@ -57,7 +58,7 @@ class _WithoutNoise:
 
 
 def record(
-    config: Config, policy: ActingPolicy, envs: Envs, steps: int, actions: str
+    config: Config, policy: ActingPolicy, envs: Envs, steps: int, actions: str, progress: Progress
 ) -> ReplayBuffer:
     obs, critic = stored_structure(envs.spaces.actor), stored_structure(envs.spaces.critic)
     fields = {CORRECTED: ((), bool)} if config.env.intervention_key else None
@@ -69,7 +70,7 @@ def record(
         raise ConfigError(f"--steps {steps} is too many: {error}") from None
     ties = _Recording(buffer, random=actions == "random")
     policy = _WithoutNoise(policy) if actions == "deterministic" else policy
-    options = CollectorOptions(CHUNK_STEPS, config.algo.noise_hold)
+    options = CollectorOptions(CHUNK_STEPS, lambda _: progress, config.algo.noise_hold)
     collector = Collector(
         envs, policy, ties, ties, ties, options, seed_for(config.seed, COMMAND_SEED)
     )

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from collectors.collector import ActingPolicy
 from collectors.envs.adapter import Envs
 from collectors.errors import UnusableEnvError
-from collectors.evaluation import EvaluationPlan, EvaluationRun
+from collectors.evaluation import EvaluationRun
 from collectors.support.machine import usable_cores
 from collectors.support.process import WithSearchPath
 from collectors.support.signals import SIGNAL_SECONDS
@@ -22,7 +22,7 @@ from offpolicy.collection.worker import serving
 from offpolicy.config.schema import Config, run_length
 from offpolicy.config.simulators import evaluation_borrows
 from offpolicy.console import warn
-from offpolicy.evaluation.evaluator import SLICE_SECONDS, Evaluation, Film, PolicySnapshot
+from offpolicy.evaluation.evaluator import SLICE_SECONDS, Evaluation, Film, Plans, PolicySnapshot
 
 NICENESS = 5  # where cores are short, the learner and the collectors come first
 
@@ -55,8 +55,8 @@ class BackgroundEvaluator:
             self.poll(wait=True)
         return self._info
 
-    def start(self, policy: ActingPolicy, plan: EvaluationPlan, film: Film | None) -> None:
-        self._tools, self._plan = WithSearchPath((policy, film)), plan
+    def start(self, policy: ActingPolicy, plans: Plans, film: Film | None) -> None:
+        self._tools, self._plans = WithSearchPath((policy, film)), plans
         if self._info is not None:  # otherwise the run is stopping
             self._process.send(self._tools)
 
@@ -64,7 +64,7 @@ class BackgroundEvaluator:
         self._snapshot = snapshot
         self._note_life()
         if self._info is not None:
-            self._process.send(Evaluate(snapshot.weights, self._plan))
+            self._process.send(Evaluate(snapshot.weights, self._plans(snapshot.step)))
 
     def poll(self, wait: bool) -> Evaluation | None:
         process = self._process

@@ -33,6 +33,9 @@ class Evaluation(NamedTuple):
 Film: TypeAlias = Callable[[Evaluate, Callable[[], bool]], bytes]
 
 
+Plans: TypeAlias = Callable[[int], EvaluationPlan]  # by the step of a snapshot
+
+
 class Evaluator(Protocol):
     """It has one snapshot at a time."""
 
@@ -72,14 +75,17 @@ class ForegroundEvaluator:
     def __init__(
         self,
         player: Player,
-        plan: EvaluationPlan,
+        plans: Plans,
         film: Film | None,
         should_stop: Callable[[], bool],
     ) -> None:
-        self._player, self._plan, self._film, self._should_stop = player, plan, film, should_stop
+        self._player, self._plans, self._film, self._should_stop = player, plans, film, should_stop
 
     def submit(self, snapshot: PolicySnapshot) -> None:
-        self._snapshot, self._request = snapshot, Evaluate(snapshot.weights, self._plan)
+        self._snapshot, self._request = (
+            snapshot,
+            Evaluate(snapshot.weights, self._plans(snapshot.step)),
+        )
         self._player.submit_evaluation(self._request)
 
     def poll(self, wait: bool) -> Evaluation | None:

@@ -13,7 +13,7 @@ LIVE_SECONDS = 0.25
 PLAIN_SECONDS = 10.0
 
 
-class Progress:
+class ProgressBar:
     def __init__(self, total_steps: int) -> None:
         self._total = total_steps
         self._returns: dict[str, float] = {}

@@ -4,12 +4,10 @@ Each tracker has a thread, so one that is slow or fails never holds up or ends t
 """
 
 import contextlib
-import fcntl
 import os
 import re
 import secrets
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -17,6 +15,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Protocol
 
+from collectors.support.machine import one_at_a_time
 from offpolicy.config.identity import as_text
 from offpolicy.console import warn
 from offpolicy.storage.run_folder import Summary
@@ -106,8 +105,7 @@ def _despite_other_runs(make: Callable[[], Any]) -> Any:
 
     A lock orders those of this machine, and a second try finds what another machine has made.
     """
-    with Path(tempfile.gettempdir(), f"offpolicy-mlflow-{os.getuid()}.lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with one_at_a_time("mlflow"):
         with contextlib.suppress(Exception):
             return make()
         time.sleep(RETRY_SECONDS)

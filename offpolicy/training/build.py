@@ -1,8 +1,8 @@
 """Builds a run from its parts, once the envs have told their spaces."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -12,6 +12,7 @@ from collectors.envs.single.trials import require_own_worlds
 from collectors.envs.spaces import Spaces
 from collectors.evaluation import EvaluationPlan
 from collectors.goals import goal_functions
+from collectors.progress import Progress, RunLength
 from learners.acting.policy import acting_copy, adds_noise, loaded_copy, packed_weights
 from learners.interface import Learner
 from offpolicy.algorithms import make_learner
@@ -36,7 +37,7 @@ from offpolicy.evaluation.evaluator import (
     check_env_fits,
 )
 from offpolicy.monitoring.metrics import MetricsTracker
-from offpolicy.monitoring.progress import Progress
+from offpolicy.monitoring.progress import ProgressBar
 from offpolicy.monitoring.timeline import write_timeline
 from offpolicy.monitoring.trackers import Trackers
 from offpolicy.monitoring.writers import LogWriter
@@ -145,7 +146,10 @@ class RunBuilder:
             warn(f"the run ends at step {total:,}, inside its warm-up, so it will make no {kind}")
         updates = pacer.updates_due(pacer.total_steps) - learner.updates
         updater.plan_acceleration(runner_plan(config, updates, flops, threads.max_threads > 1))
-        evaluator = self._evaluator(evaluation_envs, learner)
+        length = RunLength(pacer.total_steps, info.num_envs * max(config.collectors.count, 1))
+        evaluator = self._evaluator(
+            evaluation_envs, learner, lambda step: length.at(clock.env_steps_at(step))
+        )
         progress = self._begin_records(recorder)
         milestones = Milestones(
             config,
@@ -179,6 +183,7 @@ class RunBuilder:
         policy = acting_copy(learner.policy(), acting_device)
         options = CollectorOptions(
             rollout_len=chunk_length(config, info.num_envs, ring.layout.added.row_bytes),
+            progress=length.at,
             noise_hold=config.algo.noise_hold,
             whole_episodes=finishes_episodes(config, info.num_envs),
             on_device=acting_device != "cpu",
@@ -219,21 +224,27 @@ class RunBuilder:
                 require_own_worlds(inline.first_env, envs.first_env, remedy)
         return envs
 
-    def _evaluator(self, envs: Envs | None, learner: Learner) -> Evaluator:
+    def _evaluator(
+        self, envs: Envs | None, learner: Learner, progress: Callable[[int], Progress]
+    ) -> Evaluator:
         config, policy = self.config, loaded_copy(learner.policy())
         # The same episodes each time, so that chance in the starts does not pick the best policy.
         seed = seed_for(config.seed, EVALUATION_SEED)
         plan = EvaluationPlan(self.env_setup.evaluation_episodes, config.eval.max_steps, seed)
+
+        def plans(step: int) -> EvaluationPlan:
+            return replace(plan, progress=progress(step))
+
         clips = None
         if config.eval.video:
             clips = Clips(
                 self.env_setup.for_rendering("rgb_array", beside_evaluation=True), policy, self.stop
             )
         if self.background is not None:
-            self.background.start(policy, plan, clips)
+            self.background.start(policy, plans, clips)
             return self.background
         player = LocalPlayer(envs, policy) if envs else self.collection
-        return ForegroundEvaluator(player, plan, clips, self.stop)
+        return ForegroundEvaluator(player, plans, clips, self.stop)
 
     def _goal_functions(self, evaluation_envs: Envs | None) -> GoalRules | None:
         """From an env that this process holds anyway, if one is like the training's."""
@@ -256,14 +267,14 @@ class RunBuilder:
             warn(message)
         return GoalRules(goals)
 
-    def _begin_records(self, recorder: Recorder) -> Progress:
+    def _begin_records(self, recorder: Recorder) -> ProgressBar:
         config = self.config
         logs = self.stack.enter_context(closing(LogWriter(self.folder.held, recorder.final_step)))
         settings = learning_settings(config) | {"seed": config.seed}
         logs.write_settings(settings, str(self.folder.given_path))
         trackers = Trackers(config.log.trackers, self.folder.held, settings)
         self.stack.push(lambda kind, *_: trackers.close(patient=kind is not KeyboardInterrupt))
-        progress = self.stack.enter_context(closing(Progress(run_length(config))))
+        progress = self.stack.enter_context(closing(ProgressBar(run_length(config))))
         recorder.begin(logs, trackers, progress)
         return progress
 

@@ -16,7 +16,7 @@ from offpolicy.console import say, warn
 from offpolicy.errors import CallbackError, TrainingError
 from offpolicy.evaluation.evaluator import Evaluation
 from offpolicy.monitoring.metrics import MetricsTracker
-from offpolicy.monitoring.progress import Progress, advice
+from offpolicy.monitoring.progress import ProgressBar, advice
 from offpolicy.storage.checkpoints import Checkpoints, not_saved
 from offpolicy.storage.run_folder import Summary
 from offpolicy.tracing import Tracer
@@ -49,7 +49,7 @@ class Run:
     recorder: Recorder
     metrics: MetricsTracker
     checkpoints: Checkpoints
-    progress: Progress
+    progress: ProgressBar
     threads: ThreadBudget
 
     def to_end(self) -> Summary:

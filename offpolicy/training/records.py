@@ -11,7 +11,7 @@ from offpolicy.collection.pacer import Pacer
 from offpolicy.config.schema import Config
 from offpolicy.errors import CallbackError
 from offpolicy.monitoring.metrics import MetricsTracker
-from offpolicy.monitoring.progress import Progress
+from offpolicy.monitoring.progress import ProgressBar
 from offpolicy.monitoring.trackers import Trackers
 from offpolicy.monitoring.writers import LogWriter
 from offpolicy.replay.ring import Ring
@@ -50,7 +50,7 @@ class Recorder:
     _summary_due: float = field(default=0.0, init=False)
     _held: list[Record] = field(default_factory=list, init=False)
 
-    def begin(self, logs: LogWriter, trackers: Trackers, progress: Progress) -> None:
+    def begin(self, logs: LogWriter, trackers: Trackers, progress: ProgressBar) -> None:
         """Once the run is restored, since the logs are cut back to the restored step."""
         self._logs, self._trackers, self._progress = logs, trackers, progress
         self._first_step, self._before = self.step, self._counters()

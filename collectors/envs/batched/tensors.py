@@ -1,6 +1,6 @@
 """A simulator's tensors. The policy may act on them where they are, and a step costs one copy."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -28,21 +28,26 @@ def first_tensor(tree: Any) -> Any:
 
 
 def to_host(tree: Any) -> Any:
-    """All its tensors that are on another device come over in one copy, since each copy waits."""
-    remote = {id(leaf): leaf for _, leaf in leaves(tree) if is_tensor(leaf) and not leaf.is_cpu}
-    if not remote:
-        return tree
+    """All its tensors on another device come over in one copy for each, since each copy waits."""
+    by_device: dict[Any, dict[int, Any]] = {}
+    for _, leaf in leaves(tree):
+        if is_tensor(leaf) and not leaf.is_cpu:
+            by_device.setdefault(leaf.device, {})[id(leaf)] = leaf
+    copies = {key: copy for remote in by_device.values() for key, copy in _copied(remote.values())}
+    return map_leaves(lambda leaf: copies.get(id(leaf), leaf), tree) if copies else tree
+
+
+def _copied(tensors: Iterable[Any]) -> Iterator[tuple[int, Any]]:
     import torch
 
     # The widest dtype first, so that each is aligned.
-    tensors = sorted(remote.values(), key=lambda tensor: -tensor.element_size())
-    pieces = [tensor.detach().reshape(-1).contiguous().view(torch.uint8) for tensor in tensors]
+    tensors = sorted(tensors, key=lambda tensor: -tensor.element_size())
+    flat = (tensor.detach().reshape(-1).contiguous() for tensor in tensors)
+    # A single element counts as contiguous whatever its stride, but bytes need a stride of 1.
+    pieces = [values.as_strided(values.shape, (1,)).view(torch.uint8) for values in flat]
     host = torch.cat(pieces).cpu()
-    copies = {
-        id(tensor): host[end - tensor.nbytes : end].view(tensor.dtype).view(tensor.shape)
-        for tensor, end in zip(tensors, accumulate(map(len, pieces)), strict=True)
-    }
-    return map_leaves(lambda leaf: copies.get(id(leaf), leaf), tree)
+    for tensor, end in zip(tensors, accumulate(map(len, pieces)), strict=True):
+        yield id(tensor), host[end - tensor.nbytes : end].view(tensor.dtype).view(tensor.shape)
 
 
 class TensorLink:

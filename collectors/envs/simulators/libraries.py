@@ -18,6 +18,7 @@ class Library:
     actor_group: str | None = None  # top-level keys of the observation
     critic_group: str | None = None
     one_per_process: bool = False
+    renders: bool = True
 
     def require_installed(self) -> None:
         from packaging.specifiers import SpecifierSet
@@ -40,15 +41,16 @@ class Library:
 LIBRARIES = {
     "envpool": Library("EnvPool", "envpool", "envpool", (">=1.2,<2",), None, "privileged_state"),
     "maniskill": Library("ManiSkill", "mani_skill", "mani_skill", (">=3.0.1,<4",)),
-    # Installed from a clone, 2.x calls itself 0.34 to 0.54, and 3.0 calls itself 28.
+    # Installed from a clone, 3.0 calls itself 28. Version 2 pins an older torch than we need.
     "isaaclab": Library(
         "Isaac Lab",
         "isaaclab",
         "isaaclab",
-        (">=2,<4", ">=0.34,<0.55", "==28.*"),
+        (">=3,<4", "==28.*"),
         "policy",
         "critic",
         one_per_process=True,
+        renders=False,
     ),
     "mjlab": Library("mjlab", "mjlab", "mjlab", (">=1.6,<2",), "actor", "critic"),
     "playground": Library(

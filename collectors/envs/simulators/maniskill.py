@@ -29,7 +29,10 @@ def build(task: Task, **kwargs: Any) -> "ManiSkill":
     if task.max_episode_steps:
         kwargs["max_episode_steps"] = task.max_episode_steps
     try:
-        return ManiSkill(gym.make(name, num_envs=task.num_envs, **kwargs))
+        env = gym.make(name, num_envs=task.num_envs, **kwargs)
+        # It builds its objects from fixed seeds, and with several envs never builds them again.
+        env.reset(seed=task.seed, options={"reconfigure": True})
+        return ManiSkill(env)
     except EOFError:  # it asks before it downloads, and nobody can answer
         raise UnusableEnvError(
             f"{name} needs assets: python -m mani_skill.utils.download_asset {name}"

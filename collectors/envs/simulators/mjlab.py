@@ -9,7 +9,13 @@ from mjlab.tasks.registry import list_tasks, load_env_cfg
 
 from collectors.envs.batched.base import PresentedEnv
 from collectors.envs.infos import FIGURES
-from collectors.envs.simulators.task import Task, numbers_in, override, seconds_for
+from collectors.envs.simulators.task import (
+    Task,
+    hold_final_rewards,
+    numbers_in,
+    override,
+    seconds_for,
+)
 from collectors.support.tree import map_leaves
 
 
@@ -18,6 +24,7 @@ def build(
 ) -> "Mjlab":
     config = load_env_cfg(task.name_among(list_tasks))
     config.scene.num_envs, config.seed = task.num_envs, task.seed
+    hold_final_rewards(config.curriculum)
     override(config, fields)
     config.auto_reset = False
     if task.max_episode_steps:
@@ -52,6 +59,10 @@ class Mjlab(PresentedEnv):
         if self.env.cfg.is_finite_horizon:
             terminated = ended
         return obs, rewards, terminated, truncated, info | {FIGURES: figures}
+
+    def set_step_count(self, steps: int) -> None:
+        """Its curricula go by this, which must not begin anew in an evaluation or a resume."""
+        self.env.common_step_counter = steps
 
     def render(self) -> Any:
         return self.env.render()

@@ -19,6 +19,7 @@ from collectors.envs.batched.base import PresentedEnv
 from collectors.envs.infos import FIGURES
 from collectors.envs.simulators.task import Task, numbers_in
 from collectors.errors import UnusableEnvError
+from collectors.support.machine import one_at_a_time
 from collectors.support.tree import dotted, leaves
 
 
@@ -27,13 +28,31 @@ def build(task: Task, render_mode: str | None = None, **fields: Any) -> "Playgro
     config = registry.get_default_config(name)
     if jax.default_backend() == "cpu":  # its default, Warp, is made for GPUs
         config.impl = "jax"
+    if "JAX_DEFAULT_MATMUL_PRECISION" not in os.environ:  # as its README asks, against TF32
+        jax.config.update("jax_default_matmul_precision", "highest")
+    changes = _contact_buffers(config, task.num_envs) | {dotted(*at): x for at, x in leaves(fields)}
     try:
-        config.lock().update_from_flattened_dict({dotted(*at): x for at, x in leaves(fields)})
+        config.lock().update_from_flattened_dict(changes)
     except (KeyError, TypeError) as error:
         raise UnusableEnvError(f"env.kwargs does not fit the task's config: {error}") from None
-    env = registry.load(name, config)
+    with one_at_a_time("playground"):  # the first use clones the robots' models
+        env = registry.load(name, config, changes)  # again, since some tasks reset their config
     steps = task.max_episode_steps or -(-config.episode_length // config.action_repeat)
     return Playground(env, task, steps, config.action_repeat, render_mode)
+
+
+def _contact_buffers(config: Any, num_envs: int) -> dict[str, int]:
+    """They hold the contacts of all envs together, and Warp drops what does not fit.
+
+    A task sizes them for 1,024 to 8,192 envs, and none that says so allows over 32 for each.
+    """
+    sizes = {name: getattr(config, name, None) for name in ("naconmax", "naccdmax")}
+    needed = {
+        name: int(num_envs * max(size / 8192, min(size / 1024, 32)))
+        for name, size in sizes.items()
+        if size
+    }
+    return {name: size for name, size in needed.items() if size > getattr(config, name)}
 
 
 class Playground(PresentedEnv):

@@ -60,3 +60,17 @@ def numbers_in(entries: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(value, numbers.Real)
         or (getattr(value, "ndim", 2) <= 1 and getattr(value.dtype, "kind", "f") in "biuf")
     }
+
+
+def hold_final_rewards(curriculum: Any) -> None:
+    """A curriculum that changes a reward's weight is set to its last stage from the start.
+
+    Otherwise the replay would hold rows that were paid by different rules, and the best policy
+    would be one that was scored by the mildest.
+    """
+    terms = curriculum if isinstance(curriculum, Mapping) else getattr(curriculum, "__dict__", {})
+    for params in (getattr(term, "params", {}) for term in terms.values()):
+        if {"reward_name", "stages"} <= params.keys():  # mjlab's
+            params["stages"] = [stage | {"step": 0} for stage in params["stages"]]
+        elif {"term_name", "weight", "num_steps"} <= params.keys():  # Isaac Lab's
+            params["num_steps"] = -1

@@ -43,6 +43,7 @@ class CheckedEnv(gym.Wrapper):
             raise
         self.wrapper_names = instances.wrapper_names(env)
         self.time_limit = instances.time_limit(env)
+        self.has_curriculum = instances.find_attribute(env, "set_progress") is not None
         self.bounds = observation_bounds(env.observation_space, spaces)
         self._name, self._info_keys = f"env {number}", info_keys
         self._parts = list(dict.fromkeys(spaces.actor + spaces.critic))
@@ -99,6 +100,9 @@ class CheckedEnv(gym.Wrapper):
             raise error.at(self._name, self._steps) from None
         numbers = self._numbers(info) if type(info) is not dict or info else {}
         return obs, reward, terminated, truncated, numbers
+
+    def follow_progress(self, share: float) -> None:
+        instances.find_attribute(self.env, "set_progress")(share)
 
     def close(self) -> None:
         instances.release(self.env)

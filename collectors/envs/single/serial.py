@@ -43,6 +43,9 @@ class SerialEnvs:
     def get_attr(self, name: str) -> list[Any]:
         return [getattr(env, name) for env in self.envs]
 
+    def call(self, name: str, *arguments: Any) -> list[Any]:
+        return [getattr(env, name)(*arguments) for env in self.envs]
+
     def render(self) -> Any:
         return [self.envs[0].render()]
 

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 
+from collectors.support.isolation import EnvScope, seed_global_generators
 from offpolicy import TrainingError
 from tests.envs import Scripted
 from tests.helpers import (
@@ -150,3 +151,16 @@ def test_a_module_that_changes_directory_as_it_is_imported_does_so_for_its_envs_
     ) as command:
         assert command.finish() == 0, command.stderr
     assert (summary()["status"], os.listdir("sim")) == ("finished", ["asset"])
+
+
+def test_a_gpus_generator_is_seeded_and_kept_apart_too(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "default_generators", (gpus := torch.Generator(),))
+    training, evaluation, drawn = EnvScope(), EnvScope(), []
+    with training:
+        seed_global_generators(1)
+    for _ in range(2):
+        with evaluation:
+            seed_global_generators(2)
+        with training:
+            drawn.append(torch.rand((), generator=gpus).item())
+    assert drawn == torch.rand(2, generator=torch.Generator().manual_seed(1)).tolist()

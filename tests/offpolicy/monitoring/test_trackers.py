@@ -1,6 +1,8 @@
 """The real clients, offline and with their telemetry off."""
 
 import json
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -121,3 +123,23 @@ def test_a_failing_tracker_never_ends_training(fault, monkeypatch, capsys):
     assert small_run("log.trackers=mlflow").status == "finished"
     assert capsys.readouterr().err.count("warning: the tracker mlflow") == 1
     released.set()
+
+
+OPEN_TOGETHER = """
+import sys, time, mlflow.store.tracking.sqlalchemy_store
+from pathlib import Path
+from offpolicy.monitoring.trackers import MlflowTracker
+
+Path(f"ready-{sys.argv[1]}").touch()
+while len(list(Path().glob("ready-*"))) < 3:
+    time.sleep(0.01)
+MlflowTracker(Path("run"), {}, None).write(1, {"loss": 1.0})
+"""
+
+
+@pytest.mark.slow
+def test_runs_that_start_together_all_reach_a_new_mlflow_database(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///new.db")
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    started = [subprocess.Popen([sys.executable, "-c", OPEN_TOGETHER, str(n)]) for n in range(3)]
+    assert [process.wait() for process in started] == [0, 0, 0]

@@ -8,7 +8,15 @@ import pytest
 
 from offpolicy import ConfigError, TrainingError, load_policy, train
 from tests.envs import Scripted, Spot
-from tests.helpers import SMALL, checkpoint, records, small_run
+from tests.helpers import (
+    SMALL,
+    VECTORIZATIONS,
+    checkpoint,
+    records,
+    resume,
+    small_run,
+    stored_replay,
+)
 
 
 class OneWorld(Scripted):
@@ -113,3 +121,22 @@ def test_a_single_instances_reset_may_take_any_time():
     assert result.status == "finished"
     with pytest.raises(TrainingError, match=r"collectors.timeout"):
         small_run(*settings, "run_dir=other", make_env=WaitsForAnOperator)
+
+
+class Curriculum(Scripted):
+    def set_progress(self, share):
+        self.change = lambda _: {"reward": share}
+
+
+@pytest.mark.parametrize("vectorization", VECTORIZATIONS)
+def test_an_env_is_told_the_runs_progress_also_in_evaluations_and_after_a_resume(vectorization):
+    settings = (
+        f"env.vectorization={vectorization}",
+        "eval={episodes: 1, every: 50}",
+        "collectors.max_lead=4",
+    )
+    small_run(*settings, "train.total_steps=100", "train.learning_starts=0", make_env=Curriculum)
+    resume("train.total_steps=200", make_env=Curriculum)
+    assert [one["eval/mean_reward"] for one in records()] == pytest.approx([5, 10, 7.5, 10])
+    shares = [step / (100 if step < 100 else 200) for step in range(200)]
+    assert stored_replay()[:]["rewards"].tolist() == pytest.approx(shares, abs=0.03)

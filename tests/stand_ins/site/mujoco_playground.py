@@ -46,6 +46,8 @@ class Task:
 
 registry = SimpleNamespace(
     ALL_ENVS=("Counting",),
-    get_default_config=lambda name: Config(episode_length=LIMIT, action_repeat=1, impl="warp"),
-    load=lambda name, config: {"jax": Task}[config.impl](),
+    get_default_config=lambda name: Config(
+        episode_length=LIMIT, action_repeat=1, impl="warp", naconmax=24 * 1024
+    ),
+    load=lambda name, config, overrides: {"jax": Task}[config.impl](),
 )

@@ -69,6 +69,7 @@ def rows_with_applied_actions():
 def test_tensors_of_every_dtype_and_layout_come_over_in_one_copy():
     grid = torch.arange(15.0).reshape(3, 5)
     tree = {"flags": grid[:, 0] > 1, "grid": (grid.T, grid.double()[1, 1]), "half": grid.half()}
+    tree["column of one"] = grid[:1, 2]
     CALLS.clear()
     torch.testing.assert_close(to_host(map_leaves(remote, tree)), tree, rtol=0, atol=0)
     assert CALLS["copy"] == 1

@@ -7,7 +7,7 @@ import torch
 from collectors.support.isolation import seed_global_generators
 from collectors.support.tree import map_leaves
 from offpolicy import train
-from tests.helpers import records, small_run
+from tests.helpers import records, small_run, stored_replay
 from tests.stand_ins.replaying import Replay, noted_calls
 
 pytestmark = [pytest.mark.simulator, pytest.mark.slow, pytest.mark.timeout(1800)]
@@ -91,3 +91,19 @@ def test_mjlabs_rows_are_those_of_the_env_stepped_directly(monkeypatch):
                 replay.begin(i, obs["actor"][i])
     assert replay.checked == len(replay.rows["rewards"]) == 5000
     assert replay.rows["dones"].sum() > replay.rows["truncated"].sum() > 0
+
+
+@pytest.mark.parametrize("task", ["Ball", "FilteredBall"])
+def test_isaaclabs_rows_are_true_with_and_without_final_observations(task):
+    env = {"library": "isaaclab", "id": f"tests.stand_ins.isaac_task:Isaac-{task}", "num_envs": 4}
+    env |= {"max_episode_steps": 5, "action_low": -1, "action_high": 1, "kwargs": {"device": "cpu"}}
+    small_run({"env": env}, "collectors.count=1", "eval.episodes=4")
+    rows = stored_replay()[:]
+    obs, following = rows["obs"]["policy"], rows["next_obs"]["policy"]
+    fell = (obs[:, 0] == 2) & (obs[:, 1] % 2 == 1)
+    assert fell.equal(rows["dones"] > rows["truncated"]) and rows["steps"].equal(obs[:, 0].long())
+    assert (following - obs)[~fell, :2].unique(dim=0).tolist() == [[1, 0]]
+    assert rows["truncated"].any() == (task == "Ball")
+    assert following[:, 2].min() < 0  # the ball does drop
+    assert rows["rewards"][~fell].unique().tolist() == [1]  # the curriculum's last weight
+    assert records()[-1]["eval/mean_ep_length"] == 4

@@ -13,6 +13,7 @@ from offpolicy.commands.main import main
 from offpolicy.config.schema import SETTINGS, union_members
 from tests.helpers import ROOT, records, resume, small_run, small_words, stored_replay
 from tests.stand_ins.counting import FALL, LIMIT, true_rows
+from tests.stand_ins.replaying import noted_calls
 
 SITE = ROOT / "tests" / "stand_ins" / "site"
 BOUNDS = ("env.action_low=-1", "env.action_high=1")
@@ -96,22 +97,24 @@ def test_the_seed_and_the_time_limit_arrive(library, maniskill_on_a_gpu):
 
 
 @pytest.mark.parametrize(
-    ("version", "more"), [(2, ()), (3, ("env.kwargs.observations.policy.history_length=3",))]
+    "memory",
+    [
+        "observations.policy.history_length=3",
+        "observations.policy.camera.params.frame_stack=2",
+        "frame_stack=2",
+    ],
 )
-def test_isaac_lab_without_a_true_final_observation_drops_time_outs(version, more, monkeypatch):
-    monkeypatch.setenv("STAND_IN_VERSION", str(version))
-    small_run(*words("isaaclab"), *more, "algo.n_step=3", "eval.episodes=2")
+def test_isaac_lab_without_a_true_final_observation_drops_time_outs(memory):
+    small_run(*words("isaaclab"), f"env.kwargs.{memory}", "algo.n_step=3", "eval.episodes=2")
     true_rows(final_obs=False, **GROUPS["isaaclab"])
     assert records()[-1]["eval/mean_ep_length"] == (FALL + LIMIT) / 2
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", [2, 3])
-def test_isaac_lab_is_launched_only_in_the_collector(version, monkeypatch):
-    monkeypatch.setenv("STAND_IN_VERSION", str(version))
+def test_isaac_lab_is_launched_only_in_the_collector():
     small_run(*words("isaaclab"), "collectors.count=1", "eval.episodes=4", "eval.every=50")
     assert "isaaclab.app" not in sys.modules
-    true_rows(final_obs=version == 3, **GROUPS["isaaclab"])
+    true_rows(**GROUPS["isaaclab"])
     assert [record["eval/mean_ep_length"] for record in records()] == [(FALL + LIMIT) / 2] * 3
 
 
@@ -163,6 +166,30 @@ def test_maniskills_own_registration_works_on_the_generic_path():
     true_rows()
 
 
+def test_maniskills_objects_follow_the_seed():
+    assert build_task("maniskill", "PickCounting-v1", 1, seed=7).env.unwrapped.objects_seed == 7
+
+
+@pytest.mark.parametrize(
+    ("envs", "more", "size"),
+    [(8, {}, 24 * 1024), (4096, {}, 24 * 4096), (4096, {"naconmax": 9}, 9)],
+)
+def test_playground_has_room_for_all_contacts_and_full_precision(envs, more, size, monkeypatch):
+    loads = noted_calls(monkeypatch, import_module("mujoco_playground").registry, "load")
+    build_task("playground", "Counting", envs, seed=0, **more)
+    assert loads[0][1].naconmax == size
+    assert import_module("jax").settings == {"jax_default_matmul_precision": "highest"}
+
+
+def test_a_simulators_step_count_is_the_runs_in_evaluations_and_after_a_resume(monkeypatch):
+    adapter = import_module("collectors.envs.simulators.mjlab").Mjlab
+    counts = noted_calls(monkeypatch, adapter, "set_step_count")
+    small_run(*words("mjlab"), "train.total_steps=160", "eval.episodes=1")
+    assert (counts[-1][0].num_envs, counts[-1][1]) == (1, 40)
+    resume("train.total_steps=200")
+    assert 40 < records()[-1]["env/steps"] <= 50
+
+
 def test_a_group_that_nobody_sees_is_named(capsys):
     small_run(*words("mjlab"), "env.kwargs.groups.camera=true")
     assert (
@@ -188,6 +215,8 @@ def test_a_group_that_nobody_sees_is_named(capsys):
         ("mjlab", "env.kwargs.sim.mujoco.timestap=1", "sim.mujoco.timestap .* are timestep"),
         ("playground", "env.kwargs.episode_len=1", "does not fit .*episode_len"),
         ("isaaclab", "eval.env_kwargs.decimation=1", "eval.background=true"),
+        ("isaaclab", "eval.video=true", "cannot be filmed.*video_recorders"),
+        ("isaaclab", "env.kwargs.launcher.first_start=true", "OMNI_KIT_ACCEPT_EULA"),
         ("isaaclab", "collectors.device=gpu", "must be auto, cpu"),
     ],
 )

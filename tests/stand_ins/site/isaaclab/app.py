@@ -1,31 +1,19 @@
-"""Starting the app takes over the signals, and can be done only once."""
+"""Starting the app takes over the signals, can be done only once, and may ask for the licence."""
 
 import contextlib
+import os
 import signal
-from types import SimpleNamespace
-
-from isaaclab import VERSION
 
 launched = []
 
 
-def _launch():
+@contextlib.contextmanager
+def launch_simulation(cfg, arguments):
     if launched:
         raise RuntimeError("Kit is running already")
+    if arguments.get("first_start") and "OMNI_KIT_ACCEPT_EULA" not in os.environ:
+        raise SystemExit("Unable to bootstrap inner kit kernel: EOF when reading a line")
     launched.append(True)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    return SimpleNamespace(close=launched.clear)
-
-
-if VERSION == 2:
-
-    class AppLauncher:
-        def __init__(self, arguments):
-            if not arguments["headless"]:
-                raise RuntimeError("there is no display")
-            self.app = _launch()
-
-else:
-
-    def launch_simulation(cfg, arguments):
-        return contextlib.closing(_launch())
+    yield
+    launched.clear()

@@ -2,16 +2,13 @@
 
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import torch
-from isaaclab import VERSION
 from isaaclab.app import launched
 
 from tests.stand_ins.counting import OBSERVED, PRIVILEGED, UNBOUNDED, Counting
-
-if VERSION == 2 and not launched:
-    raise ModuleNotFoundError("No module named 'omni'")
 
 
 class Env(gym.Env):
@@ -26,6 +23,8 @@ class Env(gym.Env):
         self.step_dt = cfg.sim.dt * cfg.decimation
         self.max_episode_length = int(-(-cfg.episode_length_s // self.step_dt))
         self.world = Counting(self.num_envs, self.max_episode_length, cfg.seed)
+        self.observation_manager = SimpleNamespace(cfg=cfg.observations)
+        self.episode_length_buf = self.world.t
         self.groups = {"policy": self.world.obs, "critic": self.world.privileged}
 
     def reset(self, seed=None, env_ids=None, options=None):
@@ -35,6 +34,7 @@ class Env(gym.Env):
         if seed is not None:
             torch.manual_seed(seed)
         self.world.reset(seed=seed)
+        self.episode_length_buf[:] = 2  # to spread the resets out
         self.extras["log"] = {"Episode_Reward/alive": torch.tensor(-1.0)}
         return self.groups, self.extras
 

@@ -35,3 +35,5 @@ tree = SimpleNamespace(map=_map)
 random = SimpleNamespace(
     PRNGKey=int, split=lambda key, count: np.random.default_rng(key).integers(2**62, size=count)
 )
+settings = {}
+config = SimpleNamespace(update=settings.__setitem__)

@@ -11,11 +11,14 @@ class Env(gym.Env):
     single_observation_space = observation_space = OBSERVED
     single_action_space = action_space = BOUNDED
     device, control_freq = torch.device("cpu"), 20
+    objects_seed = 2022
 
     def __init__(self, num_envs=1, outcome="success", sim_backend="auto"):
         self.num_envs, self.outcome, self.world = num_envs, outcome, Counting(num_envs, None)
 
     def reset(self, seed=None, options=None):
+        if (options or {}).get("reconfigure"):
+            self.objects_seed = seed
         self.world.reset((options or {}).get("env_idx", slice(None)), seed)
         self.world.terminated[:] = False
         return self.world.obs, self._info()

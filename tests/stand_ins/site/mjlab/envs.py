@@ -31,6 +31,7 @@ class ManagerBasedRlEnv:
         self.groups |= {name: world.obs for name, present in cfg.groups.items() if present}
         spaces = {name: Box(values.shape[1:]) for name, values in self.groups.items()}
         self.single_observation_space, self.single_action_space = Dict(spaces), Box((2,))
+        self.common_step_counter = 0
         self.waiting = torch.zeros(self.num_envs, dtype=torch.bool)
 
     def reset(self, *, seed=None, env_ids=None, options=None):
@@ -49,7 +50,13 @@ class ManagerBasedRlEnv:
             world.reset(world.step(actions))
         else:
             self.waiting = world.step(actions)
-        return self.groups, world.rewards, world.terminated, world.truncated, {"log": {}}
+        self.common_step_counter += 1
+        stages = self.cfg.curriculum["alive"].params["stages"]
+        world.rewards *= [one for one in stages if one["step"] <= self.common_step_counter][-1][
+            "weight"
+        ]
+        log = {"steps": self.common_step_counter}
+        return self.groups, world.rewards, world.terminated, world.truncated, {"log": log}
 
     def close(self):
         pass
