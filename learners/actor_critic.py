@@ -1,8 +1,8 @@
-"""What the algorithms share: their networks, their state, and the work around one step."""
+"""What the algorithms share: their networks, their state, and the step that drives their losses."""
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from learners.acceleration.runners import StepRunner
 from learners.acting.policy import Policy
 from learners.blocks import as_metrics, unstack
-from learners.interface import DEMOS, Acceleration, Batch, Head, Metrics, RunnerPlan, Spaces
-from learners.losses.cloning import with_cloning
+from learners.distributions import Distribution
+from learners.interface import Acceleration, Batch, Head, Metrics, RunnerPlan, Spaces
+from learners.losses.terms import Acted, actor_terms
 from learners.losses.values import CategoricalValues, ScalarValues
 from learners.networks.batch_norm import unit_weights
 from learners.networks.critics import Critics
@@ -20,8 +21,8 @@ from learners.networks.inputs import Features
 from learners.networks.network import Network
 from learners.networks.shared import SharedInputs, privileged_inputs
 from learners.networks.size import Size, size_of
-from learners.noise import Noise
-from learners.optim import STEPS_FROM_TINY_TO_DENORMAL, Adam, TargetPeriod
+from learners.noise import Noise, with_rows
+from learners.optim import STEPS_FROM_TINY_TO_DENORMAL, Adam, TargetPeriod, polyak_update
 from learners.settings import Role, Settings, names_with, users_modules
 
 
@@ -33,9 +34,8 @@ class State(NamedTuple):
 
 
 class ActorCritic(nn.Module):
-    """A subclass writes `step`: tensors in and out, with no random draw and no read of a value.
-
-    That is what lets the same function run eagerly, compiled, or as a CUDA graph.
+    """A subclass writes the `compute_` methods: tensors in and out, with no random draw and no
+    read of a value. That is what lets the same step run eagerly, compiled, or as a CUDA graph.
     """
 
     head: ClassVar[Head]
@@ -88,7 +88,7 @@ class ActorCritic(nn.Module):
             policy = Policy(spaces, settings, cls.head)
             shared, actor = size_of(policy.inputs), size_of(policy.network)
             inputs = privileged_inputs(spaces, settings, policy.inputs) or policy.inputs
-            critic = size_of(Critics(inputs, spaces, settings))
+            critic = size_of(Critics(inputs, policy.distribution, settings))
         # A forward pass counts 1, and with gradients for its inputs 2, and for its weights too 3.
         delay, drawn = settings.policy_delay, settings.drawn_critics / settings.critics or 1
         batches = 2 if settings.batch_norm else 1  # each pass for the critics takes the other too
@@ -102,8 +102,9 @@ class ActorCritic(nn.Module):
         self.acting = Policy(spaces, settings, self.head)
         self.privileged = privileged_inputs(spaces, settings, self.acting.inputs)
         inputs = self.privileged or self.acting.inputs
-        self.critic = Critics(inputs, spaces, settings)
+        self.critic = Critics(inputs, self.distribution, settings)
         self.values = (CategoricalValues if settings.atoms else ScalarValues)(settings)
+        self.actor_terms = actor_terms(settings, self.head)
         self.target_critic = frozen_copy(self.critic)
         stride = settings.policy_delay if self.targets_follow_actor else 1
         self.averaging_period = TargetPeriod(settings.target_period, stride)
@@ -117,8 +118,65 @@ class ActorCritic(nn.Module):
         """Add the algorithm's own state."""
         raise NotImplementedError
 
+    def adopt_added_parameters(self) -> None:
+        """Once a subclass is built. Each is then trained by the losses that reach it."""
+        optimizers = (module for module in self.modules() if isinstance(module, Adam))
+        trained = {id(parameter) for optimizer in optimizers for parameter in optimizer.trained}
+        added = [parameter for parameter in self.parameters() if id(parameter) not in trained]
+        if type(self).step is ActorCritic.step:
+            self.critic_optimizer.adopt(added)
+            self.actor_optimizer.adopt(added)
+
     def step(self, batch: Batch, train_actor: bool) -> Metrics:
+        rows = len(batch["rewards"])
+        batch = with_rows(batch, self.augment)
+        state, next_state = self.states(batch)
+        with torch.no_grad():
+            target = self.compute_target(batch, state, next_state)
+
+        critic_loss, metrics = self.compute_critic_loss(batch, state, next_state, target)
+        self.critic_optimizer.minimize(critic_loss, self.lr)
+        metrics["critic_loss"] = critic_loss
+
+        if train_actor:
+            actor_loss, actor_metrics = self.compute_actor_loss(batch, state, next_state)
+            self.actor_optimizer.minimize(actor_loss, self.actor_lr)
+            self.after_actor_step(actor_metrics)
+            metrics |= actor_metrics | {"actor_loss": actor_loss}
+
+        if train_actor or not self.targets_follow_actor:
+            self.move_targets(self.averaging_period.rate(self.tau))
+        return {name: x[:rows] if name == "errors" else x for name, x in metrics.items()}
+
+    def augment(self, batch: Batch) -> Batch:
+        """The rows to learn from. Any further ones come after those given."""
+        return batch
+
+    def compute_target(self, batch: Batch, state: State, next_state: State) -> Tensor:
+        """The critics' target. It runs without gradients."""
         raise NotImplementedError
+
+    def compute_critic_loss(
+        self, batch: Batch, state: State, next_state: State, target: Tensor
+    ) -> tuple[Tensor, Metrics]:
+        """The scalar loss that trains the critics, and metrics."""
+        raise NotImplementedError
+
+    def compute_actor_loss(
+        self, batch: Batch, state: State, next_state: State
+    ) -> tuple[Tensor, Metrics]:
+        """The scalar loss that trains the actor, and metrics."""
+        raise NotImplementedError
+
+    def next_actions(self, batch: Batch, next_state: State) -> Tensor:
+        """Those at which the targets are taken."""
+        raise NotImplementedError
+
+    def after_actor_step(self, metrics: Metrics) -> None:
+        pass
+
+    def move_targets(self, tau: Tensor) -> None:
+        polyak_update(self.target_critic, self.critic, tau)
 
     @property
     def has_users_code(self) -> bool:
@@ -128,6 +186,10 @@ class ActorCritic(nn.Module):
     @property
     def actor(self) -> Network:
         return self.acting.network
+
+    @property
+    def distribution(self) -> Distribution:
+        return self.acting.distribution
 
     def policy(self) -> Policy:
         return self.acting
@@ -183,8 +245,19 @@ class ActorCritic(nn.Module):
         return states[0], states[1]
 
     def policy_actions(self, state: State, noise: Tensor | None = None) -> Tensor:
-        """[batch, action_dim], with the actor's gradient. Without noise they are deterministic."""
-        return self.acting.choose(self.actor(state.actor), noise)
+        """As they are stored, with the actor's gradient. Without noise they are deterministic."""
+        outputs = self.actor(state.actor)
+        if noise is None:
+            return self.distribution.act(outputs)
+        return self.distribution.draw(outputs, noise).actions
+
+    def features(self, state: State) -> Tensor:
+        """[batch, feature_size]: the state as the critics' trunk gets it from their encoder."""
+        return self.critic.encode(state.critic, None)
+
+    @property
+    def feature_size(self) -> int:
+        return self.critic.encoders.width
 
     def q_values(self, state: State, actions: Tensor) -> Tensor:
         """[critics, batch], for scalar and categorical critics alike."""
@@ -194,33 +267,31 @@ class ActorCritic(nn.Module):
         """The same, of the target critics."""
         return self.values.q(self.target_critic(state.critic, actions))
 
-    def _fitted_outputs(self, batch: Batch, state: State, next_state: State) -> Tensor:
+    def fitted_outputs(self, batch: Batch, state: State, next_state: State) -> Tensor:
         """The critics' outputs for the batch's own actions."""
-        beside = None
-        if self.settings.batch_norm:
-            with torch.no_grad():
-                beside = next_state.critic, self._next_actions(batch, next_state)
-        return self.critic(state.critic, batch["actions"], beside=beside)
 
-    def _next_actions(self, batch: Batch, next_state: State) -> Tensor:
-        """Those at which the targets are taken."""
-        raise NotImplementedError
+        def next_pairs() -> tuple[Features, Tensor]:
+            return next_state.critic, self.next_actions(batch, next_state)
 
-    def add_cloning(
-        self, loss: Tensor, values: Tensor, outputs: Tensor, batch: Batch
+        return self.critic(state.critic, batch["actions"], beside=next_pairs)
+
+    def target_outputs(
+        self, batch: Batch, state: State, next_state: State, actions: Tensor
+    ) -> Tensor:
+        """Those of the target critics that this update has drawn, for the next states."""
+        fitted, members = (state.critic, batch["actions"]), batch.get("members")
+        return self.target_critic.by_option(next_state.critic, actions, members, lambda: fitted)
+
+    def with_terms(
+        self, loss: Tensor, batch: Batch, outputs: Tensor, values: Tensor
     ) -> tuple[Tensor, Metrics]:
-        """`values` are the Q-values in the actor's `loss`, and `outputs` are its network's."""
-        if not (self.settings.bc_weight and DEMOS in batch):
-            return loss, {}
-        if self.spaces.discrete:
-            errors = -outputs.log_softmax(-1).gather(-1, batch["actions"][:, None]).squeeze(-1)
-        else:
-            errors = (self.acting.choose(outputs) - batch["actions"]).square().mean(-1)
-        return with_cloning(loss, values, errors, batch[DEMOS], self.settings.bc_weight)
-
-    def critic_metrics(self, loss: Tensor, outputs: Tensor, errors: Tensor) -> Metrics:
-        """For a step that is written in one piece."""
-        return self.values.metrics(outputs, errors) | {"critic_loss": loss.detach()}
+        """An actor's own loss, with all that the settings add to it."""
+        acted = Acted(batch, self.distribution, outputs, values)
+        metrics: Metrics = {}
+        for term in self.actor_terms:
+            loss, more = term(loss, acted)
+            metrics |= more
+        return loss, metrics
 
     def observe(self, rows: Batch) -> None:
         """Count new rows, given on the host, into the statistics."""
@@ -255,5 +326,8 @@ class ActorCritic(nn.Module):
         self.averaging_period.resume_at(self.updates)
 
 
-def frozen_copy(network: Network) -> Network:
+AnyNetwork = TypeVar("AnyNetwork", bound=Network)
+
+
+def frozen_copy(network: AnyNetwork) -> AnyNetwork:
     return copy.deepcopy(network).requires_grad_(False)

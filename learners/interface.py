@@ -17,12 +17,13 @@ Observation: TypeAlias = "Tensor | Mapping[str, Tensor]"
 Batch: TypeAlias = Mapping[str, Any]
 # Scalars by name. The entry `errors`, if there is one, holds a TD error per row.
 Metrics: TypeAlias = "dict[str, Tensor]"
-Head: TypeAlias = Literal["gaussian", "deterministic", "categorical"]
+Head: TypeAlias = Literal["gaussian", "deterministic"]
 
 DEMOS = "demos"  # a batch's column that is 1 for demonstrated rows, in a run that has any
 
 # Here because the policy's torch form and its NumPy form must agree on them.
 LOG_STD_RANGE = (-20.0, 2.0)  # as in the SAC authors' code
+IMPOSSIBLE = -1e9  # the logit of an option that a choice lacks
 NORMALIZED_LIMIT = 10.0  # a feature that has hardly moved so far must not swamp the rest
 
 
@@ -62,7 +63,13 @@ class Spaces(Protocol):
         """Empty when the critic sees what the actor sees."""
 
     @property
-    def discrete(self) -> bool: ...
+    def discrete(self) -> bool:
+        """Whether an action is one choice, stored as its index."""
+
+    @property
+    def choices(self) -> tuple[int, ...]:
+        """Otherwise, if any dimension is a choice: how many values each has, or 0 for any."""
+
     @property
     def action_dim(self) -> int:
         """The length of an action, or the number of discrete actions."""

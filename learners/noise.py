@@ -1,10 +1,13 @@
 """The random numbers of updates. They follow from the seed and an update's number alone."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+from learners.interface import Batch
 
 # SplitMix64 (Steele et al. 2014), with its constants as signed integers.
 INCREMENT = 0x9E3779B97F4A7C15 - 2**64
@@ -59,6 +62,16 @@ class Noise:
         if self.drawn_critics:
             drawn["members"] = ranks.argsort(dim=1)[:, : self.drawn_critics]
         return drawn
+
+
+def with_rows(batch: Batch, change: Callable[[Batch], Batch]) -> Batch:
+    """`change` gets the rows alone. Any that it adds take the others' random numbers in turn."""
+    drawn = {name: batch[name] for name in ("noise", "shifts", "members") if name in batch}
+    rows = change({name: column for name, column in batch.items() if name not in drawn})
+    if (count := len(rows["rewards"])) != (before := len(batch["rewards"])):
+        for name in drawn.keys() - {"members"}:
+            drawn[name] = drawn[name].repeat(1, -(-count // before), 1)[:, :count]
+    return {**rows, **drawn}
 
 
 def _mix(x: Tensor) -> Tensor:

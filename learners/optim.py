@@ -31,26 +31,36 @@ class Adam(nn.Module):
         super().__init__()
         self.unit_weights = list(unit_weights)
         self.max_grad_norm, self.weight_decay = max_grad_norm, weight_decay
-        self.trained = [parameter for parameter in parameters if parameter.requires_grad]
+        self.trained: list[Tensor] = []
         self.register_buffer("steps", torch.zeros(()))
-        for index, parameter in enumerate(self.trained):
-            self.register_buffer(f"mean_{index}", torch.zeros_like(parameter))
-            self.register_buffer(f"square_{index}", torch.zeros_like(parameter))
+        self.adopt(parameters)
+
+    def adopt(self, parameters: Iterable[Tensor]) -> None:
+        for parameter in parameters:
+            if parameter.requires_grad:
+                self.register_buffer(f"mean_{len(self.trained)}", torch.zeros_like(parameter))
+                self.register_buffer(f"square_{len(self.trained)}", torch.zeros_like(parameter))
+                self.trained.append(parameter)
 
     def minimize(self, loss: Tensor, lr: Tensor) -> None:
-        """Take one step. Only the gradients of this optimiser's parameters are computed."""
-        found = torch.autograd.grad(loss, self.trained, materialize_grads=True)
-        gradients = [gradient.contiguous() for gradient in found]
+        """Take one step, with those of this optimiser's parameters that the loss reaches."""
+        found = torch.autograd.grad(loss, self.trained, allow_unused=True)
+        reached = [index for index, gradient in enumerate(found) if gradient is not None]
         _, *moments = self.buffers()
+        parameters, gradients, means, squares = (
+            [each[index] for index in reached]
+            for each in (self.trained, found, moments[::2], moments[1::2])
+        )
+        gradients = [gradient.contiguous() for gradient in gradients]
         with torch.no_grad():
             if self.max_grad_norm:
                 gradients = clip_norm(gradients, self.max_grad_norm)
             if self.weight_decay:  # decoupled, as in AdamW (Loshchilov and Hutter 2019)
                 kept = 1 - lr * self.weight_decay
-                for parameter in self.trained:
+                for parameter in parameters:
                     parameter.mul_(kept)
             self.steps.add_(1)
-            adam_step(self.trained, gradients, moments[::2], moments[1::2], self.steps, lr)
+            adam_step(parameters, gradients, means, squares, self.steps, lr)
             for weight in self.unit_weights:
                 weight.mul_(weight.square().sum(-2, keepdim=True).rsqrt())
 

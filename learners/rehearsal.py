@@ -3,7 +3,8 @@
 import io
 import pickle
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,15 @@ from learners.acceleration.python_state import differing, users_values
 from learners.actor_critic import ActorCritic
 from learners.interface import DEMOS, Batch, UnusablePartError
 from learners.networks.batch_norm import NormalizedDense
-from learners.optim import Adam
+from learners.noise import with_rows
 
 
 def rehearse(make: Callable[[int], ActorCritic], batch: Batch, may_draw: bool) -> None:
     """`make` builds the learner from a seed. The batch's values do not matter."""
     learner = make(0)
-    if not type(learner).step.__module__.startswith("learners."):
+    if type(learner).step is not ActorCritic.step:
         stored_and_read(learner.state_dict())
         return  # a step of the user's own may train in any way, and is compiled only if it can be
-    _require_all_trained(learner)
     _require_results(make(0), batch)
     before = _generators()
     for _ in range(learner.settings.policy_delay):
@@ -66,23 +66,10 @@ def stored_and_read(state: Any) -> Any:
         ) from None
 
 
-def _require_all_trained(learner: ActorCritic) -> None:
-    optimizers = [module for module in learner.modules() if isinstance(module, Adam)]
-    trained = {id(parameter) for optimizer in optimizers for parameter in optimizer.trained}
-    for name, parameter in learner.named_parameters():
-        if parameter.requires_grad and id(parameter) not in trained:
-            raise UnusablePartError(
-                f"nothing trains its parameter {name}. Put it into algo.network or algo.encoder, "
-                "or freeze it with requires_grad_(False)"
-            )
-
-
-def _require_results(learner: Any, batch: Batch) -> None:
-    """Call the `compute_` methods alone. In a step, a wrong result fails far from its cause."""
-    if not hasattr(learner, "compute_target"):
-        return
+def _require_results(learner: ActorCritic, batch: Batch) -> None:
+    """Call the methods one by one. In a step, a wrong result fails far from its cause."""
     learner.begin_update()
-    batch = learner.with_noise(batch)
+    batch = with_rows(learner.with_noise(batch), partial(_augmented, learner))
     given = batch, *learner.states(batch)
     with torch.no_grad():
         target = learner.compute_target(*given)
@@ -91,17 +78,50 @@ def _require_results(learner: Any, batch: Batch) -> None:
         raise UnusablePartError(
             f"its compute_target gives {_described(target)}, and must give the shape {list(shape)}"
         )
+    losses = []
     for name, more in (("compute_critic_loss", [target]), ("compute_actor_loss", [])):
         match getattr(learner, name)(*given, *more):
             case (torch.Tensor() as loss, dict()) if loss.numel() != 1:
                 problem = f"a loss that is {_described(loss)}. Take the mean"
             case (torch.Tensor() as loss, dict()) if not loss.requires_grad:
                 problem = "a loss without a gradient. Leave out detach() and torch.no_grad()"
-            case (torch.Tensor(), dict()):
+            case (torch.Tensor() as loss, dict()):
+                losses.append(loss)
                 continue
             case other:
                 problem = f"{_described(other)}. Return the loss and a dict of metrics"
         raise UnusablePartError(f"its {name} gives {problem}")
+    _require_all_reached(learner, losses)
+
+
+def _augmented(learner: ActorCritic, rows: Batch) -> Batch:
+    result = learner.augment(dict(rows))
+    if not isinstance(result, Mapping) or rows.keys() - result.keys():
+        raise UnusablePartError(f"its augment must return a dict with the keys {sorted(rows)}")
+    counts = {
+        name: min(map(len, column.values())) if isinstance(column, Mapping) else len(column)
+        for name, column in result.items()
+    }
+    if len(set(counts.values())) > 1 or counts["rewards"] < len(rows["rewards"]):
+        raise UnusablePartError(
+            f"its augment gives the rows {counts}. Keep the {len(rows['rewards'])} that it gets "
+            "first, and add as many to each column"
+        )
+    return result
+
+
+def _require_all_reached(learner: ActorCritic, losses: list[torch.Tensor]) -> None:
+    """Of the parameters that a subclass added, which both optimisers hold."""
+    optimizers = learner.critic_optimizer, learner.actor_optimizer
+    added = set.intersection(*({id(one) for one in each.trained} for each in optimizers))
+    for name, parameter in learner.named_parameters():
+        if id(parameter) in added and torch.autograd.grad(
+            losses, parameter, allow_unused=True, retain_graph=True
+        ) == (None,):
+            raise UnusablePartError(
+                f"nothing trains its parameter {name}. Use it in compute_critic_loss or "
+                "compute_actor_loss, or freeze it with requires_grad_(False)"
+            )
 
 
 def _described(value: Any) -> str:

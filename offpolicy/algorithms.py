@@ -14,7 +14,6 @@ from collectors.envs.spaces import Spaces
 from learners.acting.policy import Policy
 from learners.actor_critic import ActorCritic
 from learners.custom import CustomLearner
-from learners.discrete_sac import DiscreteSAC
 from learners.interface import Batch, Learner, UnusablePartError
 from learners.networks.size import Size
 from learners.rehearsal import rehearse
@@ -31,19 +30,17 @@ from offpolicy.config.schema import Config, learner_settings
 from offpolicy.errors import ConfigError
 
 
-def learner_class(name: str, spaces: Spaces) -> type[ActorCritic]:
-    if name == "td3" and spaces.discrete:
-        raise ConfigError(
-            "algo.name is td3, which needs continuous actions, but the action space is Discrete. "
-            "Use algo.name=sac"
-        )
-    return TD3 if name == "td3" else DiscreteSAC if spaces.discrete else SAC
+def learner_class(name: str) -> type[ActorCritic]:
+    return TD3 if name == "td3" else SAC
 
 
 def learner_size(config: Config, spaces: Spaces) -> Size:
     """For a user's class, SAC with the same settings stands in."""
     with _naming_users_code(config.algo.name, settings := learner_settings(config)):
-        return learner_class(config.algo.name, spaces).size(spaces.windowed, settings)
+        kind = _class_with_our_step(config.algo.name, settings)
+        if kind and spaces.choice_count:
+            _require_choosing(kind, config.algo.name, config.algo.batch_size, spaces)
+        return learner_class(config.algo.name).size(spaces.windowed, settings)
 
 
 def make_learner(
@@ -52,8 +49,8 @@ def make_learner(
     spaces = spaces.windowed
     with _naming_users_code(name, settings):
         if name in BUILT_IN and not users_modules(settings):
-            return learner_class(name, spaces)(spaces, settings, device)
-        if kind := _class_with_our_step(name, spaces, settings):
+            return learner_class(name)(spaces, settings, device)
+        if kind := _class_with_our_step(name, settings):
             return _seeded(kind, spaces, settings, device, settings.seed)
         return CustomLearner(users_learner(name, settings.kwargs), spaces, settings, device)
 
@@ -64,23 +61,27 @@ def check_users_code(config: Config, spaces: Spaces, example: Callable[[], Batch
     if name in BUILT_IN and not users_modules(settings):
         return
     with _naming_users_code(name, settings), torch.random.fork_rng(devices=[]):
-        if kind := _class_with_our_step(name, spaces, settings):
+        if kind := _class_with_our_step(name, settings):
             make = partial(_seeded, kind, spaces.windowed, settings, "cpu")
             rehearse(make, example(), may_draw=config.compile is False)
 
 
-def _class_with_our_step(name: str, spaces: Spaces, settings: Settings) -> type | None:
-    if name in BUILT_IN:
-        return learner_class(name, spaces)
-    kind = users_learner(name, settings.kwargs)
-    if not algorithm_of(kind) or kind.update is not ActorCritic.update:  # type: ignore[attr-defined]
-        return None
-    if spaces.discrete and kind.head != "categorical":  # type: ignore[attr-defined]
+def _class_with_our_step(name: str, settings: Settings) -> type[ActorCritic] | None:
+    kind: Any = learner_class(name) if name in BUILT_IN else users_learner(name, settings.kwargs)
+    return kind if algorithm_of(kind) and kind.update is ActorCritic.update else None
+
+
+def _require_choosing(kind: type[ActorCritic], name: str, rows: int, spaces: Spaces) -> None:
+    if kind.head == "deterministic":
         raise ConfigError(
-            f"{name} needs continuous actions, as offpolicy.SAC and offpolicy.TD3 do, but the "
-            "action space is Discrete. Use algo.name=sac, or write a whole learner"
+            f"algo.name is {name}, which needs continuous actions, but the env takes "
+            f"{spaces.action_summary}. Use algo.name=sac, or a subclass of offpolicy.SAC"
         )
-    return kind
+    if rows < spaces.choice_count:
+        raise ConfigError(
+            f"an action has {spaces.choice_count} choices, and each needs a row of every batch. "
+            f"Raise algo.batch_size to {spaces.choice_count} or more"
+        )
 
 
 def _seeded(
@@ -89,7 +90,9 @@ def _seeded(
     """A user's code may draw from the global generator, and may add tensors on any device."""
     torch.manual_seed(seed)
     settings = replace(settings, seed=seed)
-    return kind(spaces, settings, torch.device(device), **settings.kwargs).to(device)
+    learner = kind(spaces, settings, torch.device(device), **settings.kwargs).to(device)
+    learner.adopt_added_parameters()
+    return learner
 
 
 @contextmanager
@@ -124,7 +127,7 @@ def policy_of(content: dict[str, Any]) -> tuple[nn.Module, Spaces]:
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random stream alone
         if name in BUILT_IN:
             with _naming_users_code(name, settings):
-                policy = Policy(spaces.windowed, settings, learner_class(name, spaces).head)
+                policy = Policy(spaces.windowed, settings, learner_class(name).head)
         else:
             policy = make_learner(name, spaces, settings, "cpu").policy()
     with fitting_stored_weights(name, settings):

@@ -68,7 +68,7 @@ def limit(algo, obs_dim, action_dim, hidden, batch, bf16=False):
     parts, ones = (Part((), "vector", (obs_dim,), "float32"),), (1.0,) * action_dim
     spaces = Spaces(parts, (), False, (action_dim,), "float32", ones, ones)
     settings = Settings(hidden=tuple(hidden), policy_delay=2 if algo == "td3" else 1)
-    learner = learner_class(algo, spaces)(spaces, settings, "cpu")
+    learner = learner_class(algo)(spaces, settings, "cpu")
     rows = {name: torch.zeros(batch) for name in ("rewards", "dones", "truncated")}
     rows |= dict.fromkeys(("obs", "next_obs"), torch.zeros(batch, obs_dim))
     with FlopCounterMode(display=False) as counter:

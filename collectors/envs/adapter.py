@@ -98,7 +98,7 @@ class Envs:
             self._mode = resets.autoreset_mode(vector_env, options.autoreset)
             self._reader = ObservationReader(self.spaces, self.count, flat=options.checked)
             keys = [*options.info_keys, *filter(None, [options.intervention_key])]
-            self._driver = Driver(vector_env, self.spaces, self.count, keys)
+            self._driver = Driver(vector_env, self.spaces, self.count, keys, options.checked)
             self._partial_reset = self._find_partial_reset()
             if self._mode == "no_final_obs":
                 self._allow_missing_final_obs(NO_ENVS)

@@ -65,7 +65,10 @@ class Corrections:
             return np.full((len(spaces.low), count), np.nan)
         if is_listed(values):
             values = [_flat_action(value, key, spaces) for value in values]
-        elif tuple(np.shape(values)) == (count, *spaces.action_shape):
+        elif tuple(np.shape(values := _joined(values, key, spaces, count))) == (
+            count,
+            *spaces.action_shape,
+        ):
             values = to_numpy(values).reshape(count, -1)
         actions = _as_actions(values, (count, len(spaces.low)), key)
         return np.where(to_numpy(mask), actions.T, np.nan)
@@ -74,7 +77,7 @@ class Corrections:
         """The actions to store, and where they are a person's. `applied` is [envs, numbers]."""
         spaces, reported = self._spaces, ~np.isnan(applied).all(1)
         low, high, _, reach = spaces.action_bounds
-        slack = 0 if spaces.discrete else 2 * SLACK * reach
+        slack = 2 * SLACK * reach
         chosen = spaces.to_env_units(actions).reshape(len(actions), -1)
         corrected = reported & ~(abs(applied - chosen) <= slack).all(1)
         self._has_appeared |= bool(reported.any())
@@ -83,10 +86,9 @@ class Corrections:
             return actions, corrected
         given = applied[corrected]
         outside = (given < low - slack) | (given > high + slack)
-        if spaces.discrete:
-            unusable = outside | (given != given.round())
-        else:  # a stick overshoots, but hardly by the whole range
-            unusable = np.isnan(given) | Bounds(low - slack, high + slack).far_outside(given)
+        # A stick overshoots, but hardly by the whole range.
+        unusable = Bounds(low - slack, high + slack).far_outside(given)
+        unusable |= np.isnan(given) | spaces.is_no_option(given)
         for action in given[unusable.any(1)][:1]:
             raise FormError(
                 f"the info's {self.key} is {action.tolist()}, which is no action from "
@@ -123,8 +125,18 @@ def _keys_of(info: Any) -> set[str]:
 def _flat_action(value: Any, key: str, spaces: Spaces) -> np.ndarray:
     if value is None:
         return np.full(len(spaces.low), np.nan)
+    value = _joined(value, key, spaces)
     is_flat = np.ndim(value) == 1 and len(value) == len(spaces.low)
     return _as_actions(value, (len(spaces.low),) if is_flat else spaces.action_shape, key).ravel()
+
+
+def _joined(values: Any, key: str, spaces: Spaces, *batch: int) -> Any:
+    try:
+        return spaces.from_env_form(values, batch)
+    except (LookupError, TypeError, ValueError):
+        raise FormError(
+            f"the info's {key} is {values!r}, but an action has {spaces.action_summary}"
+        ) from None
 
 
 def _as_actions(values: Any, shape: tuple[int, ...], key: str) -> np.ndarray:

@@ -1,18 +1,18 @@
 """Reads Gymnasium spaces, and refuses those that cannot be trained on."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
+from collectors.envs.describe_actions import UNBOUNDED, describe_actions, space_leaves
 from collectors.envs.spaces import Part, Spaces
 from collectors.errors import UnusableEnvError
 from collectors.support.tree import ACTIONS_PART, PLAIN_PART, Path, dotted
 
 MIN_IMAGE_SIDE = 8
-UNBOUNDED = 1e30  # some envs write the largest float32 for "no bound"
 STAND_IN_BOUND = 100.0
 PRIVILEGED_GROUPS = ("critic", "privileged_state")
 
@@ -21,6 +21,7 @@ PRIVILEGED_GROUPS = ("critic", "privileged_state")
 class SpaceOptions:
     action_low: float | list[float] | None = None
     action_high: float | list[float] | None = None
+    discrete_actions: dict[str, Any] | None = None
     actor_keys: list[str] | None = None
     critic_keys: list[str] | None = None
     actor_group: str | None = None  # a library's top-level keys, which hold where no keys are set
@@ -67,15 +68,12 @@ def describe(observation_space: Any, action_space: Any, options: SpaceOptions) -
         tuple(images.get(leaf[0]) or _part(*leaf) for leaf in _chosen(found, side_keys, setting))
         for side_keys, setting in zip(keys, ("env.actor_keys", "env.critic_keys"), strict=True)
     )
-    low, high = _action_bounds(action_space, options)
     return Spaces(
         actor=actor,
         critic=() if critic == actor else critic,
-        discrete=isinstance(action_space, gym_spaces.Discrete),
-        action_shape=tuple(map(int, action_space.shape)),
-        action_dtype=action_space.dtype.name,
-        low=tuple(low.tolist()),
-        high=tuple(high.tolist()),
+        **describe_actions(
+            action_space, options.action_low, options.action_high, options.discrete_actions or {}
+        ),
         history=options.history,
         history_actions=options.history_actions,
     )
@@ -84,7 +82,11 @@ def describe(observation_space: Any, action_space: Any, options: SpaceOptions) -
 def stand_in_warning(spaces: Spaces, options: SpaceOptions) -> str | None:
     chosen = options.action_low is not None and options.action_high is not None
     for dimension, (low, high) in enumerate(zip(spaces.low, spaces.high, strict=True)):
-        if low <= -STAND_IN_BOUND and high >= STAND_IN_BOUND and not (chosen or spaces.discrete):
+        if (
+            low <= -STAND_IN_BOUND
+            and high >= STAND_IN_BOUND
+            and not (chosen or spaces.is_choice[dimension])
+        ):
             return (
                 f"action dimension {dimension} runs from {low:g} to {high:g}, and all of that will "
                 "be explored. If those are stand-in bounds, set env.action_low and env.action_high"
@@ -123,17 +125,6 @@ def unused_groups_warning(space: Any, spaces: Spaces, options: SpaceOptions) -> 
         f"neither the actor nor the critics see the observation's {', '.join(unused)}. To choose "
         "what they see, set env.actor_keys and env.critic_keys"
     )
-
-
-def space_leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    if isinstance(space, gym_spaces.Dict):
-        for key in sorted(space.spaces, key=str):
-            yield from space_leaves(space[key], (*path, key))
-    elif isinstance(space, gym_spaces.Tuple):
-        for index, part in enumerate(space.spaces):
-            yield from space_leaves(part, (*path, index))
-    else:
-        yield path, space
 
 
 def _groups(paths: Iterable[Path]) -> list[str]:
@@ -220,41 +211,3 @@ def _named_images(found: list[tuple[Path, Any]], keys: Sequence[str]) -> dict[Pa
 
 def _stored_dtype(space: Any) -> str:
     return "float32" if space.dtype.kind == "f" else space.dtype.name
-
-
-def _action_bounds(space: Any, options: SpaceOptions) -> tuple[np.ndarray, np.ndarray]:
-    if isinstance(space, gym_spaces.Discrete):
-        if options.action_low is not None or options.action_high is not None:
-            raise UnusableEnvError("env.action_low and env.action_high need a Box; remove them")
-        return np.array([space.start], float), np.array([space.start + space.n - 1], float)
-    if not isinstance(space, gym_spaces.Box):
-        raise UnusableEnvError(
-            f"the action space is a {type(space).__name__}. SAC takes Gymnasium's Box or Discrete, "
-            "and TD3 a Box; map the actions to one of those with env.wrappers"
-        )
-    own_low, own_high = space.low.ravel().astype(float), space.high.ravel().astype(float)
-    low = _override(own_low, options.action_low, "env.action_low", space.dtype)
-    high = _override(own_high, options.action_high, "env.action_high", space.dtype)
-    for index in np.flatnonzero((abs(low) > UNBOUNDED) | (abs(high) > UNBOUNDED)):
-        raise UnusableEnvError(
-            f"action dimension {index} is unbounded ({low[index]:g} to {high[index]:g}), so "
-            "actions cannot be scaled to it. Set env.action_low and env.action_high. For a "
-            "robot's scaled joint targets, try env.action_low=-1 env.action_high=1, and then -3 "
-            "and 3 if its actions sit at those bounds"
-        )
-    for index in np.flatnonzero((low < own_low) | (high > own_high) | (low > high)):
-        raise UnusableEnvError(
-            f"env.action_low and env.action_high give action dimension {index} the range "
-            f"{low[index]:g} to {high[index]:g}; it must rise, within the env's "
-            f"{own_low[index]:g} to {own_high[index]:g}"
-        )
-    return low, high
-
-
-def _override(own: np.ndarray, given: Any, setting: str, dtype: Any) -> np.ndarray:
-    if given is None:
-        return own
-    if np.size(given) not in (1, len(own)):
-        raise UnusableEnvError(f"{setting} has {np.size(given)} numbers; give 1 or {len(own)}")
-    # Rounded as the env's own bounds were, so that repeating one of those is allowed.
-    return np.broadcast_to(np.array(given).astype(dtype), own.shape).astype(float)

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from collectors.envs.actions import ActionSpace, Leaf
 from collectors.support.tree import (
     ACTIONS_PART,
     PLAIN_PART,
-    ArraySpec,
     Path,
     Structure,
     dotted,
@@ -47,14 +47,9 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Spaces:
+class Spaces(ActionSpace):
     actor: tuple[Part, ...]
     critic: tuple[Part, ...]  # empty when the critic sees what the actor sees
-    discrete: bool
-    action_shape: tuple[int, ...]
-    action_dtype: str
-    low: tuple[float, ...]  # for discrete actions, the first and the last
-    high: tuple[float, ...]
     history: int | None = None
     history_actions: bool = False
 
@@ -76,56 +71,19 @@ class Spaces:
     @property
     def action_part(self) -> Part:
         """A stored action, as an input."""
-        if self.discrete:
-            return Part((ACTIONS_PART,), "category", (), "int64", ((0, self.action_dim),))
-        return Part((ACTIONS_PART,), "vector", (self.action_dim,), "float32")
-
-    @property
-    def action_dim(self) -> int:
-        return int(self.high[0] - self.low[0]) + 1 if self.discrete else len(self.low)
-
-    @property
-    def stored_action(self) -> ArraySpec:
-        return spec((), np.int64) if self.discrete else spec(self.action_dim)
-
-    @cached_property
-    def action_bounds(self) -> tuple[np.ndarray, ...]:
-        """The lowest and the highest, their middle, and half their distance."""
-        low, high = np.array(self.low), np.array(self.high)
-        return low, high, (high + low) / 2, (high - low) / 2
-
-    @cached_property
-    def _is_unscaled(self) -> bool:
-        return set(self.low) == {-1} and set(self.high) == {1}
-
-    def to_env_units(self, actions: np.ndarray) -> np.ndarray:
-        """A batch of stored actions as the env takes them, and never outside its space."""
-        low, high, middle, reach = self.action_bounds
-        if self.discrete:
-            return (actions + int(low[0])).astype(self.action_dtype)
-        if self._is_unscaled:
-            scaled = np.minimum(np.maximum(actions, -1), 1)
-        else:
-            scaled = np.minimum(np.maximum(middle + reach * actions, low), high)
-        if not self.action_dtype.startswith("float"):
-            scaled = scaled.round()
-        return scaled.astype(self.action_dtype).reshape(len(actions), *self.action_shape)
-
-    def from_env_units(self, actions: np.ndarray) -> np.ndarray:
-        low, _, middle, reach = self.action_bounds
-        if self.discrete:
-            return actions.astype(np.int64) - int(low[0])
-        offsets = actions.reshape(len(actions), -1) - middle
-        return (offsets / np.where(reach > 0, reach, 1.0)).clip(-1.0, 1.0)
+        if shape := self.stored_action.shape:
+            return Part((ACTIONS_PART,), "vector", shape, "float32")
+        return Part((ACTIONS_PART,), "category", (), "int64", ((0, self.action_dim),))
 
     def to_plain(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"action_leaves": tuple(map(tuple, self.action_leaves))}
 
     @staticmethod
     def from_plain(plain: dict[str, Any]) -> "Spaces":
         sides: dict[str, Any] = {
             side: tuple(Part(**part) for part in plain[side]) for side in ("actor", "critic")
         }
+        sides["action_leaves"] = tuple(Leaf(*leaf) for leaf in plain.get("action_leaves", ()))
         return Spaces(**plain | sides)
 
     def __str__(self) -> str:
@@ -136,7 +94,7 @@ class Spaces:
         privileged = f"; critic {critic}" if critic else ""
         if self.history:
             privileged += f"; a history of {self.history}" + " with actions" * self.history_actions
-        return f"obs {actor}{privileged}; actions {list(self.low)} to {list(self.high)}"
+        return f"obs {actor}{privileged}; actions {self.action_summary}"
 
 
 def stored_structure(parts: tuple[Part, ...]) -> "Structure | None":

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from learners.interface import LOG_STD_RANGE, NORMALIZED_LIMIT, Head, Part
+from learners.acting.numpy_heads import NumpyHead
+from learners.interface import NORMALIZED_LIMIT, Part
 from learners.networks.numpy_trunks import NumpyTrunk
 
 
@@ -17,14 +18,12 @@ class NumpyPolicy:
         parts: Sequence[Part],
         trunk: NumpyTrunk,
         shapes: Mapping[str, tuple[int, ...]],
-        head: Head,
-        exploration_noise: float,
+        head: NumpyHead,
     ) -> None:
         self._parts = parts
         self._trunk = trunk
         self._shapes = shapes
         self._head = head
-        self._exploration_noise = exploration_noise
         self._parameters: list[np.ndarray] = []
         self._statistics: list[np.ndarray] = []
 
@@ -44,7 +43,7 @@ class NumpyPolicy:
         if self._statistics:
             mean, scale = self._statistics
             x = ((x - mean) * scale).clip(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
-        return self._act(self._trunk(self._parameters, x), noise)
+        return self._head(self._trunk(self._parameters, x), noise)
 
     def _vector(self, obs: Any) -> np.ndarray:
         columns = []
@@ -56,16 +55,3 @@ class NumpyPolicy:
             for index, (first, count) in enumerate(part.categories):
                 columns.append(values[:, index, None] == np.arange(first, first + count))
         return np.concatenate(columns, axis=1, dtype=np.float32)
-
-    def _act(self, outputs: np.ndarray, noise: np.ndarray | None) -> np.ndarray:
-        if self._head == "categorical":
-            return (outputs if noise is None else outputs + noise).argmax(-1)
-        if self._head == "deterministic":
-            actions = np.tanh(outputs)
-            if noise is None:
-                return actions
-            return (actions + self._exploration_noise * noise).clip(-1.0, 1.0)
-        dim = outputs.shape[1] // 2
-        if noise is None:
-            return np.tanh(outputs[:, :dim])
-        return np.tanh(outputs[:, :dim] + np.exp(outputs[:, dim:].clip(*LOG_STD_RANGE)) * noise)

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from learners.acting.numpy_heads import head_for
 from learners.acting.numpy_policy import NumpyPolicy
+from learners.distributions import Deterministic, distribution_for
 from learners.interface import Head, Observation, Spaces
-from learners.losses.distributions import squashed_gaussian
 from learners.networks.network import Network
 from learners.networks.shared import SharedInputs, actor_inputs
 from learners.networks.trunks import Dense, actor_trunk
@@ -18,38 +19,24 @@ from learners.settings import Settings
 
 
 class Policy(nn.Module):
-    """Raw observations to actions in [-1, 1], or to the indices of discrete actions."""
+    """Raw observations to actions as they are stored."""
 
     def __init__(self, spaces: Spaces, settings: Settings, head: Head) -> None:
         super().__init__()
-        self.head = head
-        self.exploration_noise = settings.exploration_noise
+        self.distribution = distribution_for(spaces, head, settings.exploration_noise)
         self.inputs = actor_inputs(spaces, settings)
-        outputs = spaces.action_dim * (2 if head == "gaussian" else 1)
-        self.network = Network(self.inputs, settings, actor_trunk, outputs)
+        self.network = Network(self.inputs, settings, actor_trunk, self.distribution.outputs)
+        self._numpy_head = head_for(spaces, head, settings.exploration_noise)
 
     def forward(self, obs: Observation, noise: Tensor | None = None) -> Tensor:
-        """Deterministic without noise, which is standard normal, or Gumbel for discrete actions."""
-        return self.choose(self.network(self.inputs(obs)), noise)
-
-    def choose(self, outputs: Tensor, noise: Tensor | None = None) -> Tensor:
-        if self.head == "categorical":
-            return (outputs if noise is None else outputs + noise).argmax(-1)
-        if self.head == "gaussian":
-            if noise is None:
-                return outputs.chunk(2, dim=-1)[0].tanh()
-            return squashed_gaussian(outputs, noise)[0]
-        if noise is None:
-            return outputs.tanh()
-        return (outputs.tanh() + self.exploration_noise * noise).clamp(-1.0, 1.0)
+        """Deterministic without noise."""
+        return self.distribution.act(self.network(self.inputs(obs)), noise)
 
     def numpy_form(self) -> NumpyPolicy | None:
         if (trunk := self.network.numpy_form()) is None or isinstance(self.inputs, SharedInputs):
             return None
         shapes = {name: tuple(tensor.shape) for name, tensor in _weights(self).items()}
-        return NumpyPolicy(
-            self.inputs.dense_parts, trunk, shapes, self.head, self.exploration_noise
-        )
+        return NumpyPolicy(self.inputs.dense_parts, trunk, shapes, self._numpy_head)
 
 
 class TorchPolicy:
@@ -80,7 +67,7 @@ class TorchPolicy:
 
 def adds_noise(policy: nn.Module) -> bool:
     """Whether `exploration_noise` sets its spread. Any other policy has a spread of its own."""
-    return isinstance(policy, Policy) and policy.head == "deterministic"
+    return isinstance(policy, Policy) and isinstance(policy.distribution, Deterministic)
 
 
 def plain_copy(policy: nn.Module) -> nn.Module:

@@ -1,1 +1,1 @@
-"""The maths of an update: targets, values, distributions and the temperature."""
+"""The maths of an update: targets, values, added terms and the temperature."""

@@ -13,16 +13,15 @@ class Temperature(nn.Module):
     fixed_alpha: Tensor
     target_entropy: Tensor
 
-    def __init__(self, settings: Settings, default_entropy: float) -> None:
+    def __init__(
+        self, settings: Settings, default_entropy: float, entropy: float | None = None
+    ) -> None:
         super().__init__()
         self.tuned = settings.alpha is None
         self.log_alpha = nn.Parameter(torch.tensor(math.log(settings.initial_alpha)))
         self.optimizer = Adam([self.log_alpha])
-        entropy = (
-            default_entropy * settings.target_entropy_scale
-            if settings.target_entropy is None
-            else settings.target_entropy
-        )
+        if entropy is None:
+            entropy = default_entropy * settings.target_entropy_scale
         for name, value in (("target_entropy", entropy), ("fixed_alpha", settings.alpha or 0.0)):
             self.register_buffer(name, torch.tensor(float(value)), persistent=False)
 

@@ -1,7 +1,10 @@
 """What the critics' outputs mean: a number each, or a distribution over returns.
 
-Outputs are [critics, batch], or [critics, batch, atoms]; everything else is [batch].
+Outputs are [critics, batch], or [critics, batch, atoms]; everything else is [batch]. With
+choices, the next outputs also have options before the batch, which `expected` takes away.
 """
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +13,10 @@ from learners.interface import Batch, Metrics
 from learners.losses.reward_scale import RewardNormalizer
 from learners.losses.targets import project_onto_atoms, squared_error_loss, td_target
 from learners.settings import Settings
+
+
+def _as_it_is(values: Tensor) -> Tensor:
+    return values
 
 
 class ScalarValues(nn.Module):
@@ -43,10 +50,15 @@ class ScalarValues(nn.Module):
         return self.q(outputs).mean(0) if self.draws_critics else self.joint_q(outputs)
 
     def target(
-        self, batch: Batch, next_outputs: Tensor, gamma: Tensor, bonus: Tensor | float = 0.0
+        self,
+        batch: Batch,
+        next_outputs: Tensor,
+        gamma: Tensor,
+        bonus: Tensor | float = 0.0,
+        expected: Callable[[Tensor], Tensor] = _as_it_is,
     ) -> Tensor:
         """r + gamma * (Q(s', a') + bonus)."""
-        return self.bootstrap(batch, self.joint_q(next_outputs) + bonus, gamma)
+        return self.bootstrap(batch, expected(self.joint_q(next_outputs)) + bonus, gamma)
 
     def loss(
         self, outputs: Tensor, target: Tensor, weights: Tensor | None
@@ -79,17 +91,22 @@ class CategoricalValues(ScalarValues):
         return (outputs.softmax(-1) * self.atoms).sum(-1)
 
     def target(
-        self, batch: Batch, next_outputs: Tensor, gamma: Tensor, bonus: Tensor | float = 0.0
+        self,
+        batch: Batch,
+        next_outputs: Tensor,
+        gamma: Tensor,
+        bonus: Tensor | float = 0.0,
+        expected: Callable[[Tensor], Tensor] = _as_it_is,
     ) -> Tensor:
         """Probabilities [batch, atoms]. The critics are mixed so that the mean is `joint_q`."""
         probs = next_outputs.softmax(-1)
         q = (probs * self.atoms).sum(-1)
         lowest = probs[0]
         for index in range(1, len(q)):
-            lowest = torch.where((q[:index].amin(0) <= q[index])[:, None], lowest, probs[index])
-        next_values = self.atoms[:, None].expand(-1, q.shape[1]) + bonus
+            lowest = torch.where((q[:index].amin(0) <= q[index])[..., None], lowest, probs[index])
+        next_values = self.atoms[:, None].expand(-1, q.shape[-1]) + bonus
         returns = self.bootstrap(batch, next_values, gamma).T
-        mixed = probs.mean(0).lerp(lowest, self.pessimism)
+        mixed = expected(probs.mean(0).lerp(lowest, self.pessimism))
         self._note_clipped((mixed * (returns.abs() > self.atoms[-1])).sum(-1))
         return project_onto_atoms(returns, mixed, self.atoms)
 

@@ -1,42 +1,58 @@
 """The critics, as one network."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import torch
 from torch import Tensor
 
-from learners.interface import Spaces
+from learners.distributions import Distribution
 from learners.networks.batch_norm import BatchNormTrunk
 from learners.networks.inputs import Features, Inputs
 from learners.networks.network import Network
 from learners.networks.trunks import Member, Trunk, critic_trunk
 from learners.settings import Settings
 
+# Gives the states and actions that share a batch with those asked for, if batches are normalised.
+Beside: TypeAlias = Callable[[], tuple[Features, Tensor]] | None
+
 
 class Critics(Network):
-    """Q [critics, batch] of the given actions, or [critics, batch, actions] of every discrete one.
+    """Q [critics, batch]. Categorical critics give logits [critics, batch, atoms]."""
 
-    Categorical critics give logits [critics, batch, atoms].
-    """
-
-    def __init__(self, inputs: Inputs, spaces: Spaces, settings: Settings) -> None:
-        outputs = spaces.action_dim if spaces.discrete else settings.atoms or 1
-        action_inputs = 0 if spaces.discrete else spaces.action_dim
-        super().__init__(inputs, settings, _trunk, outputs, action_inputs)
+    def __init__(self, inputs: Inputs, distribution: Distribution, settings: Settings) -> None:
+        outputs = distribution.critic_outputs * (settings.atoms or 1)
+        super().__init__(inputs, settings, _trunk, outputs, distribution.critic_inputs)
+        self.distribution = distribution
 
     def forward(
         self,
         features: Features,
         actions: Tensor | None = None,
         member: Member = None,
-        beside: tuple[Features, Tensor | None] | None = None,
+        beside: Beside = None,
     ) -> Tensor:
-        """`beside` are states and actions that only share the batch, if it is normalised."""
-        x = self.encode(features, actions)
-        if beside is not None and isinstance(self.mlp, BatchNormTrunk):
-            both = torch.cat([x, self.encode(*beside).detach()])
-            q = self.mlp(both, member, by_batch=True)[..., : len(x), :]
-        else:
-            q = self.mlp(x, member)
-        return q if actions is None else q.squeeze(-1)
+        assert actions is not None
+        outputs = self._outputs(features, actions, member, beside)
+        return self.distribution.taken(outputs, actions).squeeze(-1)
+
+    def by_option(
+        self, features: Features, actions: Tensor, member: Member = None, beside: Beside = None
+    ) -> Tensor:
+        """With choices, the options of each row's open one come before the batch."""
+        return self._outputs(features, actions, member, beside).squeeze(-1)
+
+    def _outputs(
+        self, features: Features, actions: Tensor, member: Member, beside: Beside
+    ) -> Tensor:
+        x = self.encode(features, self.distribution.encode(actions))
+        if beside is None or not isinstance(self.mlp, BatchNormTrunk):
+            return self.distribution.by_option(self.mlp(x, member))
+        with torch.no_grad():
+            features, actions = beside()
+            others = self.encode(features, self.distribution.encode(actions))
+        outputs = self.mlp(torch.cat([x, others]), member, by_batch=True)
+        return self.distribution.by_option(outputs[..., : len(x), :])
 
 
 def _trunk(inputs: int, outputs: int, settings: Settings) -> Trunk:

@@ -94,6 +94,7 @@ class EnvSetup:
         options = SpaceOptions(
             action_low=env.action_low,
             action_high=env.action_high,
+            discrete_actions=env.discrete_actions,
             actor_keys=env.actor_keys,
             critic_keys=env.critic_keys,
             image_keys=env.image_keys,

@@ -37,7 +37,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     for name, part in zip(onnx_file.input_names(spaces), spaces.actor, strict=True):
         say(f"input {name}: {_batch_of(part.dtype, part.shape)}")
-    say(f"output {onnx_file.OUTPUT}: {_batch_of(spaces.action_dtype, spaces.action_shape)}")
+    for name, leaf in zip(onnx_file.output_names(spaces), spaces.leaves, strict=True):
+        say(f"output {name}: {_batch_of(leaf.dtype, leaf.shape)}")
     if spaces.history:
         state = _batch_of("float32", (state_size(spaces),))
         say(f"input {onnx_file.STATE}: {state}; zeros when an episode begins")

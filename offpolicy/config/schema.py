@@ -94,6 +94,7 @@ class EnvConfig:
     intervention_key: str | None = setting(None, "the info key of a corrected action", FIXED)
     action_low: float | list[float] | None = setting(None, "the lowest action", FIXED)
     action_high: float | list[float] | None = setting(None, "the highest action", FIXED)
+    discrete_actions: dict[str, Any] = setting({}, "the dimensions that are choices", FIXED)
     actor_keys: list[str] | None = setting(None, "what the actor sees", FIXED)
     critic_keys: list[str] | None = setting(None, "what the critics see", FIXED)
 

@@ -29,6 +29,8 @@ def convert(key: str, value: Any) -> Any:
     setting = SETTINGS[key]
     if get_origin(setting.type) is list and has_role(setting, PATH) and _names_a_file(value):
         value = [value]  # whatever commas and brackets its name has
+    if key == "env.discrete_actions" and isinstance(value, Mapping):
+        value = {str(dimension): count for dimension, count in value.items()}
     try:
         converted = _as(setting.type, value)
     except MismatchError as mismatch:

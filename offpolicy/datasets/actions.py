@@ -40,9 +40,7 @@ class Actions:
         """[steps, numbers], in the source's units."""
         spaces, stored = self._spaces, self._spaces.stored_action.shape
         shaped = recording.columns["actions"].shape[1:] == spaces.action_shape
-        wanted = spec(
-            spaces.action_shape if shaped else stored, np.int64 if spaces.discrete else float
-        )
+        wanted = spec(spaces.action_shape if shaped else stored, float)
         actions = converted(recording, "actions", first, end, wanted)
         if self._recorded_in:
             actions = self._recorded_in.to_env_units(actions)
@@ -51,6 +49,9 @@ class Actions:
     def note(self, recording: Recording, first: int, actions: np.ndarray) -> None:
         rows = first + np.arange(len(actions))
         refuse(recording, rows, ~np.isfinite(actions), actions, "actions is not finite")
+        if self._units == "env" or not self._spaces.stored_action.shape:
+            unknown = self._spaces.is_no_option(actions) & (actions != actions.round())
+            refuse(recording, rows, unknown, actions, "actions is no whole number")
         both = np.concatenate([self._range, actions])
         self._range = np.array([both.min(0), both.max(0)])
         outside = self._outside_of(self._units, actions)
@@ -75,16 +76,15 @@ class Actions:
                 )
 
     def stored(self, actions: np.ndarray) -> np.ndarray:
-        if self._spaces.discrete:
-            actions = actions[:, 0]
-        if self._units == "env":
-            return self._spaces.from_env_units(actions)
-        return actions if self._spaces.discrete else actions.clip(-1.0, 1.0)
+        spaces = self._spaces
+        return spaces.from_env_units(actions) if self._units == "env" else spaces.nearest(actions)
 
     def _clipping(self, place: str, step: int, action: list[float], may_be_other: bool) -> str:
         low, high = self._bounds(self._units).tolist()
         share, other = self._outside / self._count, OTHER_UNITS[self._units]
-        may_clip = share <= MAX_CLIPPED_SHARE and not (self._spaces.discrete or self._narrowed)
+        is_exact = self._spaces.is_choice & self._spaces.is_whole
+        no_option = (self._outside_of(self._units, self._range) & is_exact).any()
+        may_clip = share <= MAX_CLIPPED_SHARE and not (no_option or self._narrowed)
         if may_clip and self._is_stated:
             return f"{share:.2%} of its actions' values are clipped to {low} to {high}"
         remedies = [f"If they are {MEANING[other]}, set demos.action_units={other}"] * may_be_other
@@ -100,13 +100,9 @@ class Actions:
 
     def _bounds(self, units: ActionUnits) -> np.ndarray:
         spaces = self._spaces
-        if units == "env":
-            return np.array([spaces.low, spaces.high])
-        if spaces.discrete:
-            return np.array([[0], [spaces.action_dim - 1]])
-        return np.outer([-1, 1], np.ones(spaces.action_dim))
+        return np.array([spaces.low, spaces.high]) if units == "env" else spaces.stored_bounds
 
     def _outside_of(self, units: ActionUnits, actions: np.ndarray) -> np.ndarray:
         low, high = self._bounds(units)
-        slack = 0 if self._spaces.discrete else BOUNDS_SLACK * (high - low + abs(high) + abs(low))
+        slack = BOUNDS_SLACK * (high - low + abs(high) + abs(low))
         return (actions < low - slack) | (actions > high + slack)

@@ -69,10 +69,9 @@ class Dataset:
         first, end = steps.firsts[0] - offset, steps.lasts[-1] - offset + 1
         firsts, lasts = steps.firsts - steps.firsts[0], steps.lasts - steps.firsts[0]
         actions = self._actions.stored(self._actions.read(recording, first, end))
-        if self._needs.spaces.discrete:
-            actions = actions[firsts]
-        else:
-            actions = summed(actions, firsts, lasts) / (lasts - firsts + 1)[:, None]
+        if len(firsts) < len(actions):
+            held, means = actions[firsts], summed(actions, firsts, lasts).T / (lasts - firsts + 1)
+            actions = held if self._needs.spaces.choice_count else means.T
         columns = {"actions": actions, "rewards": steps.rewards, "truncated": steps.truncated}
         columns["dones"] = steps.terminated | steps.truncated
         for field in self._needs.parts:

@@ -152,17 +152,16 @@ def _minari(
     else:
         dataset = minari.MinariDataset(_minari_data(Path(name)))
     bounds = [np.ravel(getattr(dataset.action_space, end, ())) for end in ("low", "high")]
-    source.in_env_units = [one.tolist() for one in bounds] == [
-        [*needs.spaces.low],
-        [*needs.spaces.high],
-    ]
+    is_same_box = [tuple(one.tolist()) for one in bounds] == [needs.spaces.low, needs.spaces.high]
+    source.in_env_units = is_same_box or not hasattr(dataset.action_space, "low")
 
     def recordings() -> Iterator[Recording]:
         """The library reads an episode at a time."""
         for episode in dataset.iterate_episodes():
-            names = ("actions", "rewards", "terminations", "truncations")
+            names = ("rewards", "terminations", "truncations")
             arrays = {one: getattr(episode, one) for one in names}
-            place, count = Place(f", episode {episode.id}", is_episode=True), len(episode.actions)
+            arrays |= {dotted("actions", *path): x for path, x in leaves(episode.actions)}
+            place, count = Place(f", episode {episode.id}", is_episode=True), len(episode.rewards)
             for path, seen in leaves(episode.observations):
                 if len(seen) != count + 1:
                     cause = f"it has {len(seen)} observations, and needs {count + 1}"

@@ -77,10 +77,11 @@ class RecordingReader:
         self._group, self._needs, self._reading = group, needs, reading
         self._place, self._is_episode = place, place.is_episode
         self._opened: dict[str, Array] = {}
-        self._count = self._array("actions").shape[0]
+        self._action_names = self._find_actions()
+        self._count = self._array(self._action_names[0]).shape[0]
 
     def read(self) -> Recording:
-        names = {"actions": ["actions"]}
+        names = {"actions": self._action_names}
         names |= {field: self._names_of(part) for field, part in self._needs.parts.items()}
         nexts = {f"next_{one}": [f"next_{x}" for x in names[one]] for one in self._needs.parts}
         if any(self._has(name) for several in nexts.values() for name in several):
@@ -105,6 +106,12 @@ class RecordingReader:
             has_time_outs=time_out is not None,
             flags_any_end=flag == "dones" and time_out is None,
         )
+
+    def _find_actions(self) -> list[str]:
+        """A Dict or Tuple has an array for each part, unless they were joined into one."""
+        if self._has("actions"):
+            return ["actions"]
+        return [dotted("actions", *leaf.path) for leaf in self._needs.spaces.leaves]
 
     def _names_of(self, part: Part) -> list[str]:
         """A name in `demos.keys` is looked for among the observations, and then anywhere."""
@@ -181,6 +188,8 @@ class RecordingReader:
         return values.reshape(self._count)
 
     def _require_lengths(self, names: dict[str, list[str]], may_have_final: bool) -> None:
+        for name in names["actions"]:
+            self._require_length(name, self._count)
         observed = [name for field in names if field != "actions" for name in names[field]]
         has_final = may_have_final and self._array(observed[0]).shape[0] == self._count + 1
         for name in observed:

@@ -26,7 +26,7 @@ def frames_per_row(
     if _changes_within(outline, episodes, repeat // frames):
         cause = f"its actions change within the {repeat} frames of env.action_repeat"
         remedy = f"Set env.action_repeat={frames}"
-        if needs.spaces.discrete:
+        if needs.spaces.choice_count:
             raise SourceError(f"{cause}, and choices have no mean. {remedy}")
         if reading.action_repeat is None:
             merging = f"demos.action_repeat={frames} to merge such frames, with their mean action"

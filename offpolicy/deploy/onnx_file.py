@@ -14,11 +14,13 @@ from torch import nn
 
 from collectors.envs.spaces import Part, Spaces
 from collectors.envs.window import Window
+from collectors.support.tree import dotted
 from learners.acting.policy import Policy, loaded_copy, plain_copy
 from offpolicy.deploy.onnx_graph import InEnvUnits, WithHistory, state_size
 from offpolicy.errors import TrainingError
 
-HISTORY_VERSION = 2  # of the metadata; a file without history has version 1
+# Of the metadata. A file has the first version that can describe it.
+PLAIN_VERSION, HISTORY_VERSION, PARTS_VERSION = 1, 2, 3
 OPSET, IR_VERSION = 18, 8  # the oldest that go together, for the older runtimes on robots
 OUTPUT, STATE, NEXT_STATE = "action", "state", "next_state"
 TOLERANCE = 1e-5
@@ -27,19 +29,26 @@ CHECKED_BATCHES = (1, 7, 64)
 
 def input_names(spaces: Spaces) -> list[str]:
     """Of the observation's parts. A graph's inputs and its outputs share one set of names."""
-    taken = (OUTPUT, STATE, NEXT_STATE) if spaces.history else (OUTPUT,)
+    taken = output_names(spaces) + [STATE, NEXT_STATE] * bool(spaces.history)
     names = [part.name or "obs" for part in spaces.actor]
     return [f"obs.{name}" if name in taken else name for name in names]
+
+
+def output_names(spaces: Spaces) -> list[str]:
+    return [dotted(OUTPUT, *leaf.path) for leaf in spaces.leaves]
 
 
 def export(policy: nn.Module, spaces: Spaces, facts: dict[str, Any]) -> bytes:
     """`facts` go into the file's metadata."""
     example = tuple(map(torch.from_numpy, _observations(policy, spaces, 2, seed=0)))
-    inputs, outputs, facts = input_names(spaces), [OUTPUT], {"format_version": 1} | facts
+    inputs, outputs = input_names(spaces), output_names(spaces)
+    facts = {"format_version": PLAIN_VERSION} | facts
     if spaces.history:
         example += (torch.zeros(2, state_size(spaces)),)
-        inputs, outputs = [*inputs, STATE], [OUTPUT, NEXT_STATE]
+        inputs, outputs = [*inputs, STATE], [*outputs, NEXT_STATE]
         facts |= {"format_version": HISTORY_VERSION, "history": spaces.history}
+    if spaces.action_leaves:
+        facts |= {"format_version": PARTS_VERSION}
     graph = (WithHistory if spaces.history else InEnvUnits)(plain_copy(policy), spaces)
     batch = torch.export.Dim("batch")
     try:
@@ -79,9 +88,9 @@ def check(model: bytes, policy: nn.Module, spaces: Spaces) -> float:
     Where bounds are wider than [-1, 1] it is relative to them, as float32's own error is.
     """
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    unit = 1.0 if spaces.discrete else np.maximum(np.abs([spaces.low, spaces.high]).max(0), 1.0)
+    unit = np.maximum(np.abs([spaces.low, spaces.high]).max(0), 1.0)
     differences = [
-        (np.abs(found - spaces.to_env_units(stored).astype(float)).reshape(count, -1) / unit).max()
+        (np.abs(found - spaces.to_env_units(stored).reshape(count, -1)) / unit).max()
         for count in CHECKED_BATCHES
         for found, stored in _actions(session, policy, spaces, count)
     ]
@@ -103,10 +112,14 @@ def _actions(
         arrays = _observations(policy, spaces, count, seed=count + step)
         named = {part.name: values for part, values in zip(spaces.actor, arrays, strict=True)}
         obs, inputs = named.get("", named), dict(zip(input_names(spaces), arrays, strict=True))
+        outputs = session.run(None, inputs | ({STATE: state} if spaces.history else {}))
+        found = np.hstack(
+            [x.reshape(count, -1) for x in outputs[: len(spaces.leaves)]], dtype=float
+        )
         if not spaces.history:
-            yield session.run(None, inputs)[0], act(obs)
+            yield found, act(obs)
             return
-        found, state = session.run(None, inputs | {STATE: state})
+        state = outputs[-1]
         yield found, act(window.push(obs, np.zeros(count, bool)))
         if spaces.history_actions:  # both go on from the file's, or rounding would build up
             window.actions[:] = state[:, -window.actions[0].size :].reshape(window.actions.shape)

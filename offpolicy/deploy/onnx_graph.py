@@ -2,34 +2,29 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from collectors.envs.env_units import EnvUnits
 from collectors.envs.spaces import Spaces
+from collectors.support.tree import leaves
 
 
 class InEnvUnits(nn.Module):
     def __init__(self, policy: nn.Module, spaces: Spaces) -> None:
         super().__init__()
-        self.policy, self.spaces = policy, spaces
-        self.low, self.high = torch.tensor(spaces.low), torch.tensor(spaces.high)
-        self.dtype = torch.from_numpy(np.zeros(0, spaces.action_dtype)).dtype
+        self.policy, self.spaces, self.units = policy, spaces, EnvUnits(spaces)
 
-    def forward(self, *parts: Tensor) -> Tensor:
+    def forward(self, *parts: Tensor) -> tuple[Tensor, ...]:
         return self.scaled(self.stored_actions(*parts))
 
     def stored_actions(self, *parts: Tensor) -> Tensor:
         obs = {part.name: values for part, values in zip(self.spaces.actor, parts, strict=True)}
         return self.policy(obs.get("", obs))
 
-    def scaled(self, actions: Tensor) -> Tensor:
-        if self.spaces.discrete:
-            return (actions + int(self.spaces.low[0])).to(self.dtype)
-        actions = (self.high + self.low) / 2 + (self.high - self.low) / 2 * actions
-        actions = actions.maximum(self.low).minimum(self.high)
-        actions = actions if self.dtype.is_floating_point else actions.round()
-        return actions.to(self.dtype).reshape(-1, *self.spaces.action_shape)
+    def scaled(self, actions: Tensor) -> tuple[Tensor, ...]:
+        """One for each array of an action."""
+        return tuple(values for _, values in leaves(self.units.in_env_form(self.units(actions))))
 
 
 class WithHistory(nn.Module):
@@ -44,7 +39,7 @@ class WithHistory(nn.Module):
         self.act = InEnvUnits(policy, spaces.windowed)
         self.shapes = [part.shape for part in spaces.windowed.actor]
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         *parts, state = inputs
         begun, *flat = state.split([1, *map(math.prod, self.shapes)], dim=1)
         held = [x.reshape(-1, *shape) for x, shape in zip(flat, self.shapes, strict=True)]
@@ -59,7 +54,7 @@ class WithHistory(nn.Module):
         actions = self.act.stored_actions(*as_given, *past_actions)
         windows += [_slid(window, actions) for window in past_actions]
         next_state = torch.cat([torch.ones_like(begun), *(x.flatten(1) for x in windows)], dim=1)
-        return self.act.scaled(actions), next_state
+        return *self.act.scaled(actions), next_state
 
 
 def state_size(spaces: Spaces) -> int:

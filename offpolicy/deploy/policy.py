@@ -10,7 +10,6 @@ import numpy as np
 from collectors.collector import ActingPolicy
 from collectors.envs.spaces import Part, Spaces
 from collectors.envs.window import Window
-from collectors.exploration import draw_noise
 from collectors.support.tree import dotted, leaf_at, leaves, to_numpy
 from learners.acting.policy import loaded_copy
 from offpolicy.algorithms import policy_of
@@ -28,8 +27,8 @@ class TrainedPolicy:
         self._generator = np.random.default_rng(seed)
         self._state: State = None
 
-    def __call__(self, obs: Any, *, deterministic: bool = True) -> np.ndarray:
-        """The action for one observation, or the actions for a batch."""
+    def __call__(self, obs: Any, *, deterministic: bool = True) -> Any:
+        """The action for one observation, or the actions for a batch, as the env takes them."""
         actions, self._state = self.predict(obs, self._state, None, deterministic)
         return actions
 
@@ -43,7 +42,7 @@ class TrainedPolicy:
         state: State = None,
         episode_start: Any = None,
         deterministic: bool = True,
-    ) -> tuple[np.ndarray, State]:
+    ) -> tuple[Any, State]:
         """As Stable-Baselines3's `evaluate_policy` calls it. Without history the state is None."""
         spaces, parts = self._spaces, self._spaces.actor
         arrays = {part.name: _array(observation, part) for part in parts}
@@ -52,7 +51,7 @@ class TrainedPolicy:
             raise ValueError(f"the observation's parts have the batch shapes {batch_shapes}")
         batch = {part.name: arrays[part.name].reshape(-1, *part.shape) for part in parts}
         obs, count = batch.get("", batch), len(batch[parts[0].name])
-        noise = None if deterministic else draw_noise(self._generator, spaces, count)
+        noise = None if deterministic else spaces.draw_noise(self._generator, count)
         if spaces.history:
             window = _window(spaces, count, state)
             starts = np.broadcast_to(False if episode_start is None else episode_start, count) != 0
@@ -61,7 +60,7 @@ class TrainedPolicy:
         else:
             stored, state = self._policy(obs, noise), None
         actions = spaces.to_env_units(stored)
-        return actions if batch_shapes.pop() else actions[0], state
+        return spaces.in_env_form(actions if batch_shapes.pop() else actions[0]), state
 
 
 def _window(spaces: Spaces, count: int, state: State) -> Window:

@@ -106,7 +106,9 @@ def cut_warning(episodes: list[Episode]) -> str | None:
 
 def check_env_fits(given: Spaces, spaces: Spaces) -> None:
     """An env can be played if it gives the actor's observations and takes its actions."""
-    offered, needed = ((one.windowed.actor, one.low, one.high) for one in (given, spaces))
+    offered, needed = (
+        (one.windowed.actor, one.action_summary, one.low, one.high) for one in (given, spaces)
+    )
     if offered != needed:
         raise ConfigError(
             f"the policy has {spaces}, but the env that should run it has {given}. Check env.id, "

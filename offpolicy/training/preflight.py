@@ -51,8 +51,6 @@ def check_config_fits(config: Config, info: EnvInfo) -> Size:
             "env.critic_keys"
         )
     size = learner_size(config, spaces)
-    if config.algo.atoms and spaces.discrete:
-        raise ConfigError("algo.atoms needs continuous actions, and these are Discrete; use null")
     if info.num_envs > config.replay.capacity:
         raise ConfigError(f"replay.capacity is below the env's num_envs ({info.num_envs})")
     if cause := history_overflow(config, info.num_envs):

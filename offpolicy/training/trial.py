@@ -72,8 +72,7 @@ def _spaces(spaces: Spaces) -> Iterator[Finding]:
             )
     if not spaces.critic:
         yield "critics input", "the actor's"
-    bounds = f"{spaces.action_dim} in [-1, 1], scaled to {list(spaces.low)} to {list(spaces.high)}"
-    yield "actions", f"one of {spaces.action_dim}" if spaces.discrete else bounds
+    yield "actions", spaces.action_summary
 
 
 def _treatment(part: Part) -> str:

@@ -10,7 +10,13 @@ from learners.settings import Settings
 from offpolicy.algorithms import learner_class
 from offpolicy.replay.batches import torch_dtype
 
-ALGORITHMS = ("sac", "td3", "discrete")
+ALGORITHMS = ("sac", "td3", "discrete", "mixed")
+ACTIONS = {
+    "discrete": gym_spaces.Discrete(3),
+    "mixed": gym_spaces.Tuple(
+        [gym_spaces.Discrete(3), gym_spaces.Box(-1, 1, (2,)), gym_spaces.MultiDiscrete([2, 4])]
+    ),
+}
 VECTOR = gym_spaces.Box(-1, 1, (3,))
 EVERY_PART = {
     **dict.fromkeys(("normalize_obs", "damp_sparse_obs", "normalize_rewards", "layer_norm"), True),
@@ -28,12 +34,10 @@ EVERY_PART = {
 
 
 def make_learner(algo, observation=VECTOR, device="cpu", actions=None, history=None, **settings):
-    actions = actions or (
-        gym_spaces.Discrete(3) if algo == "discrete" else gym_spaces.Box(-1, 1, (2,))
-    )
+    actions = actions or ACTIONS.get(algo, gym_spaces.Box(-1, 1, (2,)))
     spaces = describe(observation, actions, SpaceOptions(history=history)).windowed
     settings = {"hidden": (16, 16), "policy_delay": 2 if algo == "td3" else 1} | settings
-    return learner_class(algo, spaces)(spaces, Settings(**settings), device)
+    return learner_class(algo)(spaces, Settings(**settings), device)
 
 
 def make_batch(learner, rows=16, seed=0):

@@ -1,4 +1,4 @@
-"""SAC, TD3 and discrete SAC as their papers state them, in plain torch.
+"""SAC, TD3, and SAC with choices, as their papers state them, in plain torch.
 
 They share no code with ours. They take only its first weights, and the same batch and noise.
 """
@@ -251,7 +251,7 @@ class DiscreteSAC(Reference):
         metrics = self.fit_critics(batch, taken, next_value, 0.5)
         if train_actor:
             pi = Categorical(logits=self.nets.actor(obs))
-            value = (pi.probs * self.actors_q(q).detach()).sum(1)
+            value = (pi.probs * self.actors_q(self.q(self.nets.q.eval(), obs)).detach()).sum(1)
             loss = -(value + alpha * pi.entropy()).mean()
             metrics |= self.fit_actor(batch, loss, value, -pi.log_prob(batch["actions"]))
             entropy = pi.entropy().mean().detach()
@@ -259,3 +259,88 @@ class DiscreteSAC(Reference):
             metrics |= {"entropy": entropy, "ent_coef": alpha}
         self.average("q")
         return metrics
+
+
+class MixedSAC(Reference):
+    """For the actions [one of 3, move, move, one of 2, one of 4], a row at a time.
+
+    Row i has the exact expectation over choice i mod 3, with a sample of the others. Each part has
+    its own temperature (Delalleau et al. 2019, arXiv:1912.11077).
+    """
+
+    COUNTS, CHOICES, MOVES = (3, 2, 4), (0, 3, 4), slice(1, 3)
+
+    def __init__(self, learner, **changes):
+        super().__init__(learner, **changes)
+        self.log_beta = self.log_alpha.detach().clone().requires_grad_()
+        self.adams["beta"] = torch.optim.Adam([self.log_beta], self.settings.lr)
+        self.schedules.append(self.schedule(self.adams["beta"]))
+
+    def policy(self, obs):
+        outputs = self.nets.actor(obs)
+        logits = [outputs[:, 4 + 4 * d :][:, :count] for d, count in enumerate(self.COUNTS)]
+        return Normal(outputs[:, :2], outputs[:, 2:4].exp()), [
+            Categorical(logits=x) for x in logits
+        ]
+
+    def act(self, obs, noise):
+        normal, pis = self.policy(obs)
+        u, shares = normal.mean + normal.stddev * noise[:, :2], Normal(0, 1).cdf(noise[:, 2:])
+        log_pi = (normal.log_prob(u) + 2 * u.cosh().log()).sum(1)
+        indices = [
+            torch.searchsorted(pi.probs.cumsum(1), shares[:, d, None].contiguous())[:, 0]
+            for d, pi in enumerate(pis)
+        ]
+        return u.tanh(), indices, log_pi, sum(pi.entropy() for pi in pis), pis
+
+    def inputs(self, obs, moves, indices):
+        codes = torch.stack([nn.functional.one_hot(one, 4) for one in indices], 1).float()
+        for row in range(len(obs)):
+            codes[row, row % 3] = 0
+        return torch.cat([obs, moves, codes.flatten(1)], 1)
+
+    def options(self, q):
+        """For each row, [critics, the options of its open choice]."""
+        return [q[:, row, 4 * (row % 3) :][:, : self.COUNTS[row % 3]] for row in range(q.shape[1])]
+
+    def step(self, batch, train_actor):
+        obs, rows, stored = batch["obs"], range(len(batch["obs"])), batch["actions"]
+        alpha, beta = self.log_alpha.exp().detach(), self.log_beta.exp().detach()
+        taken = [
+            ((stored[:, d] + 1) / 2 * (count - 1)).round().long()
+            for d, count in zip(self.CHOICES, self.COUNTS, strict=True)
+        ]
+        moves, indices, log_pi, entropy, pis = self.act(batch["next_obs"], batch["noise"][1])
+        pairs = batch | {
+            "obs": self.inputs(obs, stored[:, self.MOVES], taken),
+            "next_obs": self.inputs(batch["next_obs"], moves.detach(), indices),
+        }
+        next_q = self.options(self.next_q(pairs)[None])
+        next_value = torch.stack([pis[i % 3].probs[i] @ next_q[i][0] for i in rows])
+        if self.settings.entropy_backup:
+            next_value = next_value - alpha * log_pi + beta * entropy
+        q = self.options(self.both_q("q", pairs, None)[0])
+        q = torch.stack([q[i][:, taken[i % 3][i]] for i in rows], 1)
+        metrics = self.fit_critics(batch, q, next_value, 0.5)
+        if train_actor:
+            moves, indices, log_pi, entropy, pis = self.act(obs, batch["noise"][0])
+            q = self.options(self.q(self.nets.q.eval(), self.inputs(obs, moves, indices)))
+            value = torch.stack([pis[i % 3].probs[i] @ self.actors_q(q[i]) for i in rows])
+            # The gradient for a choice is that of the rows in which it is open, three times over.
+            more = torch.stack([pis[i % 3].probs[i] @ self.actors_q(q[i]).detach() for i in rows])
+            loss = (alpha * log_pi - beta * entropy - value - 2 * (more - more.detach())).mean()
+            errors = ((self.policy(obs)[0].mean.tanh() - stored[:, self.MOVES]) ** 2).sum(1)
+            errors = errors - sum(pi.log_prob(one) for pi, one in zip(pis, taken, strict=True))
+            metrics |= self.fit_actor(batch, loss, value, errors / 5)
+            self.descend("alpha", (-self.log_alpha * (log_pi.detach() - 2)).mean())
+            self.descend("beta", self.log_beta * (entropy.mean().detach() - math.log(24) / 2))
+            metrics |= {"entropy": -log_pi.mean(), "ent_coef": alpha}
+            metrics |= {"choice_entropy": entropy.mean(), "choice_ent_coef": beta}
+        self.average("q")
+        return metrics
+
+
+def reference_for(learner):
+    if learner.spaces.choice_count:
+        return DiscreteSAC if learner.spaces.discrete else MixedSAC
+    return globals()[type(learner).__name__]

@@ -21,7 +21,7 @@ ALGORITHMS = ("sac", "td3", "discrete")
 def stored_learner():
     content = checkpoint()
     spaces = Spaces.from_plain(content["spaces"])
-    learner = learner_class(content["algo"], spaces)(spaces, Settings(**content["settings"]), "cpu")
+    learner = learner_class(content["algo"])(spaces, Settings(**content["settings"]), "cpu")
     learner.load_state_dict(content["learner"])
     return learner
 

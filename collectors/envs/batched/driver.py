@@ -18,7 +18,11 @@ from collectors.support.tree import leaves, to_numpy
 class Driver:
     """Actions are given as they are stored, and results come back on the host."""
 
-    def __init__(self, env: Any, spaces: Spaces, count: int, info_keys: Sequence[str]) -> None:
+    def __init__(
+        self, env: Any, spaces: Spaces, count: int, info_keys: Sequence[str], flat: bool
+    ) -> None:
+        """`flat` says that the env takes each action as one array, whatever parts it has."""
+        self._flat = flat
         self._env, self.spaces, self.count, self._info_keys = env, spaces, count, info_keys
         self._link: TensorLink | None = None
         self._obs: Any = None
@@ -49,6 +53,7 @@ class Driver:
             scaled = link.env_actions(actions)
         else:
             scaled = self.spaces.to_env_units(actions := to_numpy(actions))
+            scaled = scaled if self._flat else self.spaces.in_env_form(scaled)
         if self._has_stepped:
             result = unpacked(self._env.step(scaled), 5, "step")
         else:
@@ -67,9 +72,7 @@ class Driver:
 class _Trial:
     def __init__(self, driver: Driver, reader: ObservationReader) -> None:
         self._driver, self._reader, self.count = driver, reader, driver.count
-        stored = driver.spaces.stored_action
-        actions = np.random.default_rng(0).uniform(-1, 1, (self.count, *stored.shape))
-        self._actions = actions.astype(stored.dtype)
+        self._actions = driver.spaces.draw_uniformly(np.random.default_rng(0), self.count)
 
     def reset(self, seed: int) -> np.ndarray:
         seed_global_generators(seed)

@@ -56,27 +56,22 @@ class TensorLink:
     def __init__(self, example: Any, spaces: Spaces, count: int, info_keys: Sequence[str]) -> None:
         import torch
 
+        from collectors.envs.env_units import EnvUnits
+
         self._torch, self._spaces, self._count = torch, spaces, count
         self._info_keys = (*SUCCESS_KEYS, *info_keys)
         self.device, self._remote = example.device, not example.is_cpu
-        self._bounds = [self.tensor(bound.astype(np.float32)) for bound in spaces.action_bounds]
+        self._units = EnvUnits(spaces).to(self.device)
 
     def tensor(self, array: np.ndarray) -> Any:
         """The array is given away."""
         return self._torch.from_numpy(array).to(self.device)
 
     def env_actions(self, actions: Any) -> Any:
-        """`Spaces.to_env_units`, for arrays and for tensors."""
-        spaces = self._spaces
-        if not is_tensor(actions):
-            return self.tensor(spaces.to_env_units(actions))
-        low, high, middle, reach = self._bounds
-        actions = actions.to(self.device)
-        scaled = actions + low if spaces.discrete else (middle + reach * actions).clamp(low, high)
-        if not spaces.action_dtype.startswith("float"):
-            scaled = scaled.round()
-        dtype = getattr(self._torch, spaces.action_dtype)
-        return scaled.to(dtype).reshape(self._count, *spaces.action_shape)
+        """From stored ones, in an array or a tensor, to tensors in the env's form."""
+        if is_tensor(actions):
+            return self._units.in_env_form(self._units(actions.to(self.device)))
+        return self._units.in_env_form(self.tensor(self._spaces.to_env_units(actions)))
 
     def actor_input(self, obs: Any) -> Any:
         """The actor's parts, in the form in which they are stored."""

@@ -107,7 +107,7 @@ class NumpyVectorEnv(PresentedEnv):
         return _arrays(tuple(result))
 
     def step(self, actions: Any) -> Any:
-        return _arrays(tuple(self.env.step(self._for_env(actions))))
+        return _arrays(tuple(self.env.step(map_leaves(self._for_env, actions))))
 
     def render(self) -> Any:
         return self.env.render()

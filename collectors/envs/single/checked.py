@@ -29,6 +29,7 @@ class CheckedEnv(gym.Wrapper):
     """Returns only what the run reads, in one form, so that nothing else can trouble a vector env.
 
     The observation is one array, or a flat dict of the parts by name. The info has plain floats.
+    An action is one array.
     """
 
     def __init__(
@@ -53,9 +54,10 @@ class CheckedEnv(gym.Wrapper):
             for part in self._parts
         }
         self.observation_space = boxes[""] if "" in boxes else gym.spaces.Dict(dict(boxes))
-        if not spaces.discrete:  # so that a trial's random actions keep to the run's bounds too
-            low, high = spaces.to_env_units(np.outer([-1, 1], np.ones(spaces.action_dim)))
+        if spaces.stored_action.shape:  # a trial's random actions keep to the run's bounds too
+            low, high = spaces.to_env_units(spaces.stored_bounds)
             self.action_space = gym.spaces.Box(np.asarray(low), np.asarray(high), dtype=low.dtype)
+        self._in_env_form = spaces.in_env_form if spaces.action_leaves else None
         first = self._parts[0]
         self._plain_shape = None if first.path else first.shape
         self._plain_dtypes = FLOAT_DTYPES if first.dtype == "float32" else (np.dtype(first.dtype),)
@@ -75,6 +77,8 @@ class CheckedEnv(gym.Wrapper):
 
     def step(self, action: Any) -> Any:
         self._steps += 1
+        if self._in_env_form:
+            action = self._in_env_form(action)
         result = (
             self.env.step(action) if self._steps > 1 else checked_call(self.env.step, 5, action)
         )

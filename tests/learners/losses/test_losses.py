@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
-from learners.losses.distributions import smooth_target_action, squashed_gaussian
+from learners.distributions import smooth_target_action, squashed_gaussian
 from learners.losses.targets import project_onto_atoms, squared_error_loss, td_target
 from learners.losses.values import CategoricalValues, ScalarValues
 from learners.settings import Settings
