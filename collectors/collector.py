@@ -1,7 +1,7 @@
 """Steps envs with a policy, a chunk at a time, as far as the pacer allows."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -62,6 +62,12 @@ class Report:
         self.episodes += len(endings.envs)
         self.latest = np.concatenate([self.latest, endings.figures])[-EPISODE_WINDOW:]
         self.not_finite += endings.not_finite
+
+    def add_values(self, logged: Iterable[tuple[str, Any]]) -> None:
+        for tag, values in logged:
+            total, count = finite_sum(values)
+            if count:
+                self.add_to_mean(tag, total, count)
 
     def add_to_mean(self, tag: str, total: float, count: int) -> None:
         before = self.means.get(tag, (0.0, 0))
@@ -155,10 +161,7 @@ class Collector:
             chunk.append(views, step)
             if step.endings:
                 self.report.add_endings(step.endings)
-            for tag, values in envs.logged_values():
-                total, count = finite_sum(values)
-                if count:
-                    self.report.add_to_mean(tag, total, count)
+            self.report.add_values(envs.logged_values())
             if chunk.is_closed or cut_short() or (step.endings and self._options.whole_episodes):
                 break
         self.report.warnings += envs.take_warnings()

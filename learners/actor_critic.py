@@ -15,11 +15,10 @@ from learners.distributions import Distribution
 from learners.interface import Acceleration, Batch, Head, Metrics, RunnerPlan, Spaces
 from learners.losses.terms import Acted, actor_terms
 from learners.losses.values import CategoricalValues, ScalarValues
-from learners.networks.batch_norm import unit_weights
 from learners.networks.critics import Critics
 from learners.networks.inputs import Features
 from learners.networks.network import Network
-from learners.networks.shared import SharedInputs, privileged_inputs
+from learners.networks.shared import privileged_inputs
 from learners.networks.size import Size, size_of
 from learners.noise import Noise, with_rows
 from learners.optim import STEPS_FROM_TINY_TO_DENORMAL, Adam, TargetPeriod, polyak_update
@@ -88,10 +87,10 @@ class ActorCritic(nn.Module):
             policy = Policy(spaces, settings, cls.head)
             shared, actor = size_of(policy.inputs), size_of(policy.network)
             inputs = privileged_inputs(spaces, settings, policy.inputs) or policy.inputs
-            critic = size_of(Critics(inputs, policy.distribution, settings))
+            critics = Critics(inputs, policy.distribution, settings)
         # A forward pass counts 1, and with gradients for its inputs 2, and for its weights too 3.
         delay, drawn = settings.policy_delay, settings.drawn_critics / settings.critics or 1
-        batches = 2 if settings.batch_norm else 1  # each pass for the critics takes the other too
+        critic, batches = size_of(critics), critics.batches_in_a_pass
         flops = (batches * (drawn + 3) + 2 / delay) * critic.flops_per_row
         flops += (batches + 3 / delay) * actor.flops_per_row + (1 + 3) * shared.flops_per_row
         parameters, _, activations = map(sum, zip(shared, actor, critic, strict=True))
@@ -110,9 +109,8 @@ class ActorCritic(nn.Module):
         self.averaging_period = TargetPeriod(settings.target_period, stride)
         limits = settings.max_grad_norm, settings.weight_decay
         self.actor_optimizer = Adam(self.actor.parameters(), *limits)
-        shared = self.acting.inputs.parameters()  # none, without `shared_encoder`
-        trained = [*self.critic.parameters(), *shared]
-        self.critic_optimizer = Adam(trained, *limits, unit_weights(self.critic))
+        trained = [*self.critic.parameters(), *self.acting.inputs.parameters()]
+        self.critic_optimizer = Adam(trained, *limits, self.critic.unit_weights())
 
     def build(self) -> None:
         """Add the algorithm's own state."""
@@ -172,6 +170,10 @@ class ActorCritic(nn.Module):
         """Those at which the targets are taken."""
         raise NotImplementedError
 
+    def bonus(self, batch: Batch, next_state: State) -> Tensor | float:
+        """What the targets add to each step's reward, on average."""
+        return 0.0
+
     def after_actor_step(self, metrics: Metrics) -> None:
         pass
 
@@ -202,6 +204,7 @@ class ActorCritic(nn.Module):
         return self._runner
 
     def set_progress(self, progress: float) -> None:
+        """It gets the share of the run that is done, before each block of updates."""
         settings = self.settings
         if settings.lr_schedule != "constant":
             lr = settings.lr_at(progress)
@@ -239,9 +242,7 @@ class ActorCritic(nn.Module):
             actor = critic = self.acting.inputs(batch[f"{prefix}obs"], shifts)
             if self.privileged is not None:
                 critic = self.privileged(batch[f"{prefix}critic"], shifts)
-            if isinstance(self.acting.inputs, SharedInputs):  # only the critics' loss trains it
-                actor, critic = actor.detach(), Features(critic.vector, actor.images)
-            states.append(State(actor, critic))
+            states.append(State(*self.acting.inputs.for_sides(actor, critic)))
         return states[0], states[1]
 
     def policy_actions(self, state: State, noise: Tensor | None = None) -> Tensor:

@@ -13,7 +13,6 @@ import torch
 from learners.acceleration.python_state import differing, users_values
 from learners.actor_critic import ActorCritic
 from learners.interface import DEMOS, Batch, UnusablePartError
-from learners.networks.batch_norm import NormalizedDense
 from learners.noise import with_rows
 
 
@@ -32,12 +31,7 @@ def rehearse(make: Callable[[int], ActorCritic], batch: Batch, may_draw: bool) -
             "its actor's loss leaves out algo.bc_weight. Build on the loss and the metrics of "
             "super().compute_actor_loss, or set algo.bc_weight=0"
         )
-    layers = (one for one in learner.critic.modules() if isinstance(one, NormalizedDense))
-    if any(layer.variance.eq(1).all() for layer in layers):
-        raise UnusablePartError(
-            "its critics' loss leaves out the statistics of algo.batch_norm. Build on "
-            "super().compute_critic_loss, or set algo.batch_norm=false"
-        )
+    learner.critic.require_fitted_by_batch()
     if _generators() != before and not may_draw:
         raise UnusablePartError(
             "it draws random numbers inside the step, as dropout does too, so it could neither be "

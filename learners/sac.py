@@ -60,6 +60,10 @@ class SAC(ActorCritic):
     def next_actions(self, batch: Batch, next_state: State) -> Tensor:
         return self.policy_actions(next_state, batch["noise"][1])
 
+    def bonus(self, batch: Batch, next_state: State) -> Tensor:
+        draw = self.distribution.draw(self.actor(next_state.actor), batch["noise"][1])
+        return -self._entropy_cost(draw).mean() * self.settings.entropy_backup
+
     def _entropy_cost(self, draw: Draw) -> Tensor:
         parts = zip(self._temperatures.values(), draw.log_probs, strict=True)
         return reduce(add, (temperature.alpha() * log_prob for temperature, log_prob in parts))

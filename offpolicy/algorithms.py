@@ -15,6 +15,7 @@ from learners.acting.policy import Policy
 from learners.actor_critic import ActorCritic
 from learners.custom import CustomLearner
 from learners.interface import Batch, Learner, UnusablePartError
+from learners.networks.shared import sharing_problem
 from learners.networks.size import Size
 from learners.rehearsal import rehearse
 from learners.sac import SAC
@@ -37,6 +38,8 @@ def learner_class(name: str) -> type[ActorCritic]:
 def learner_size(config: Config, spaces: Spaces) -> Size:
     """For a user's class, SAC with the same settings stands in."""
     with _naming_users_code(config.algo.name, settings := learner_settings(config)):
+        if problem := sharing_problem(spaces, settings):
+            raise ConfigError(problem)
         kind = _class_with_our_step(config.algo.name, settings)
         if kind and spaces.choice_count:
             _require_choosing(kind, config.algo.name, config.algo.batch_size, spaces)

@@ -12,7 +12,7 @@ from offpolicy.datasets.dataset import Dataset, tell_of
 from offpolicy.datasets.interface import Needs, Reading
 from offpolicy.replay.buffer import buffer_from_ring
 from offpolicy.replay.history import new_ring
-from offpolicy.training.rings import layout_for
+from offpolicy.training.stores.store import layout_for
 
 PLAIN, SMALL = spaces.Box(0, 1e6, (1,)), spaces.Box(-0.05, 0.05, (1,))
 
@@ -29,7 +29,9 @@ def read(obs=PLAIN, actions=SMALL, name="demos", **given):
     needs = made(Needs, described, made(EnvSample, observation_bounds(obs, described)))
     reading = Reading(action_repeat=given.pop("held", None), **given)
     tell_of([dataset := Dataset(name, "demos.path", needs, reading)])
-    buffer, _ = buffer_from_ring(new_ring(layout_for(described), dataset.capacity), 0, None)
+    buffer, _ = buffer_from_ring(
+        new_ring(layout := layout_for(described), dataset.capacity_in(layout)), 0, None
+    )
     dataset.add_to(buffer)
     assert len(buffer) == dataset.rows
     return buffer

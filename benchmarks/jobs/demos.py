@@ -31,17 +31,13 @@ def _arrays(rows: int, width: int) -> dict[str, np.ndarray]:
     }
 
 
-def _ring_from(name: str, needs: Any) -> Any:
-    from offpolicy.config.schema import Config
-    from offpolicy.datasets.dataset import Dataset
-    from offpolicy.datasets.interface import Reading
-    from offpolicy.replay.history import new_ring
-    from offpolicy.training.rings import layout_for, replay_from_ring
+def _store_from(name: str, needs: Any, *settings: str) -> Any:
+    from offpolicy.config.loading import load
+    from offpolicy.training.stores.demonstrations import Demonstrations
 
-    dataset = Dataset(name, "demos.path", needs, Reading())
-    replay = replay_from_ring(new_ring(layout_for(needs.spaces), dataset.capacity), Config(), 0)
-    dataset.add_to(replay.buffer)
-    return replay
+    store = Demonstrations(load([f"demos.path={name}", *settings]), needs)
+    store.open(None)
+    return store
 
 
 def batches(mixed: bool, n_step: int) -> dict[str, float]:
@@ -49,18 +45,17 @@ def batches(mixed: bool, n_step: int) -> dict[str, float]:
     import torch
     from gymnasium.spaces import Box
 
-    from offpolicy.config.loading import load
-    from offpolicy.training.batch_source import BatchSource
-    from offpolicy.training.demos.mix import MixedSource
+    from offpolicy.training.stores.batch_source import BatchSource
+    from offpolicy.training.stores.mix import MixedSource
     from offpolicy.transfer.streams import streams_for
 
     torch.set_num_threads(1)
-    config, streams, sources = load([f"algo.n_step={n_step}"]), streams_for(torch.device("cpu")), []
+    streams, sources = streams_for(torch.device("cpu")), []
     for rows in (100_000, 2500):
         np.savez("rows.npz", **_arrays(rows, OBS))
-        held = _ring_from("rows.npz", _needs(Box(-1, 1, (OBS,))))
-        sources.append(BatchSource(config, held.ring, held.sampler, streams, None, 0.0))
-    source = MixedSource(config, *sources, None, lambda: None) if mixed else sources[0]
+        store = _store_from("rows.npz", _needs(Box(-1, 1, (OBS,))), f"algo.n_step={n_step}")
+        sources.append(BatchSource(store, streams, None))
+    source = MixedSource(0.5, *sources, None) if mixed else sources[0]
     return {"batch": microseconds(lambda: source.sample_block(32, 0)[0]["obs"], 2) / 32}
 
 
@@ -74,14 +69,14 @@ def reading(kind: str) -> dict[str, float]:
     import psutil
     from gymnasium.spaces import Box
 
-    import offpolicy.training.rings  # noqa: F401
+    import offpolicy.training.stores.demonstrations  # noqa: F401
 
     rows, width = 250_000, 1000
     writer = multiprocessing.Process(target=_write, args=(kind, rows, width))
     writer.start()
     writer.join()
     before, start = psutil.Process().memory_info().rss, time.perf_counter()
-    ring = _ring_from("source", _needs(Box(-1, 1, (width,)))).ring
+    ring = _store_from("source", _needs(Box(-1, 1, (width,)))).ring
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {"seconds": time.perf_counter() - start, "mb": (peak - before - ring.nbytes) / 1e6}
 

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +46,7 @@ class StepOptions:
     autoreset: str | None = None
     checked: bool = False  # a vector of `CheckedEnv`s, and no env that is batched itself
     time_limit: int | None = None  # one that the env does not keep itself
+    success_keys: Sequence[str] = infos.SUCCESS_KEYS  # the first that an info has counts
     success_on_any_step: bool = False
     needs_final_obs: bool = False  # even where nothing is bootstrapped from it
     info_keys: Sequence[str] = ()
@@ -97,7 +98,8 @@ class Envs:
             self.count, self.spaces, self.wrapper_names = self._describe(space_options)
             self._mode = resets.autoreset_mode(vector_env, options.autoreset)
             self._reader = ObservationReader(self.spaces, self.count, flat=options.checked)
-            keys = [*options.info_keys, *filter(None, [options.intervention_key])]
+            keys = [*options.success_keys, *options.info_keys]
+            keys += filter(None, [options.intervention_key])
             self._driver = Driver(vector_env, self.spaces, self.count, keys, options.checked)
             self._partial_reset = self._find_partial_reset()
             if self._mode == "no_final_obs":
@@ -182,16 +184,16 @@ class Envs:
             self._tally.successes = self._success()
         return self._tally.figures(envs)
 
-    def logged_values(self) -> Iterator[tuple[str, Any]]:
-        """Of the last step, by tag."""
-        for key in self._options.info_keys:
-            yield f"info/{key}", self._info_values(key)
-        figures = {f"env/{name}": values for name, values in infos.figures_in(self._info).items()}
+    def logged_values(self, envs: np.ndarray | None = None) -> Iterator[tuple[str, Any]]:
+        """Of the last step, by tag. A mask may choose among the envs whose rows were valid."""
+        chosen = self._valid if envs is None else envs
+        logged = {f"info/{key}": self._info_values(key) for key in self._options.info_keys}
+        logged |= {f"env/{name}": values for name, values in infos.figures_in(self._info).items()}
         for tag, values in (
-            figures | (self._corrections.logged if self._corrections else {})
+            logged | (self._corrections.logged if self._corrections else {})
         ).items():
-            masked = self._valid is not None and np.shape(values) == self._valid.shape
-            yield tag, to_numpy(values)[self._valid] if masked else values
+            masked = chosen is not None and np.shape(values) == chosen.shape
+            yield tag, to_numpy(values)[chosen] if masked else values
 
     def take_warnings(self) -> list[str]:
         taken, self._warnings = self._warnings, []
@@ -412,5 +414,5 @@ class Envs:
         return values if self._valid is None else np.where(self._valid, values, np.nan)
 
     def _success(self) -> np.ndarray:
-        first, second = map(self._info_values, infos.SUCCESS_KEYS)
-        return np.where(np.isnan(first), second, first)
+        found = map(self._info_values, self._options.success_keys)
+        return reduce(lambda first, other: np.where(np.isnan(first), other, first), found)

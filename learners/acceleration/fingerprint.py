@@ -49,7 +49,7 @@ def _graphs(learner: Steppable, batch: Batch) -> str:
         try:
             module, names = trace(learner, batch, variant)
         except AttributeError as error:
-            if "'updates'" not in str(error):
+            if error.name != "updates":
                 raise
             cause = "it reads self.updates; override set_progress, and fill a buffer there"
             raise UntraceableError(cause) from None

@@ -13,7 +13,7 @@ from learners.acting.numpy_policy import NumpyPolicy
 from learners.distributions import Deterministic, distribution_for
 from learners.interface import Head, Observation, Spaces
 from learners.networks.network import Network
-from learners.networks.shared import SharedInputs, actor_inputs
+from learners.networks.shared import actor_inputs
 from learners.networks.trunks import Dense, actor_trunk
 from learners.settings import Settings
 
@@ -33,7 +33,7 @@ class Policy(nn.Module):
         return self.distribution.act(self.network(self.inputs(obs)), noise)
 
     def numpy_form(self) -> NumpyPolicy | None:
-        if (trunk := self.network.numpy_form()) is None or isinstance(self.inputs, SharedInputs):
+        if (trunk := self.network.numpy_form()) is None or self.inputs.is_encoded:
             return None
         shapes = {name: tuple(tensor.shape) for name, tensor in _weights(self).items()}
         return NumpyPolicy(self.inputs.dense_parts, trunk, shapes, self._numpy_head)

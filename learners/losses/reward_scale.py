@@ -33,21 +33,17 @@ class RewardNormalizer(nn.Module):
         self.register_buffer("limit", torch.tensor(MAX_REWARD), persistent=False)
         self.horizon = 1 / max(1 - gamma, 1 / MAX_HORIZON)
         self.typical_reward = TYPICAL_VALUE * max(1 - gamma, 1 / MAX_HORIZON)
-        self.count, self.squares = 0, 0.0
+        self.count = 0
         # Over the rewards that are not 0: their count and squares, their worth w, and w log w.
-        self.sums: np.ndarray | None = np.zeros((4, OCTAVES))
+        self.sums = np.zeros((4, OCTAVES))
 
     def observe(self, rows: Batch) -> None:
         rewards = rows["rewards"].double()
         self.count += len(rewards)
-        if self.sums is None:  # a run that was stored with the plain root mean square keeps it
-            self.squares += float(rewards.square().sum())
-            if self.squares:
-                self.scale.fill_(self.typical_reward / (self.squares / self.count) ** 0.5)
-        elif (paid := rewards.numpy() != 0).any() or self.sums.any():
+        if (paid := rewards.numpy() != 0).any() or self.sums.any():
             goes_on = bootstrap_mask(rows["dones"].numpy(), rows["truncated"].numpy())[paid]
             sizes = np.abs(rewards.numpy()[paid])
-            self.sums += _by_octave(sizes, sizes * np.where(goes_on, self.horizon, 1.0))
+            self.sums += by_octave(sizes, sizes * np.where(goes_on, self.horizon, 1.0))
             self.scale.fill_(self._scale_for(self.sums))
 
     def _scale_for(self, sums: np.ndarray) -> float:
@@ -61,17 +57,13 @@ class RewardNormalizer(nn.Module):
         return (rewards * self.scale).clamp(-self.limit, self.limit)
 
     def get_extra_state(self) -> dict[str, Any]:
-        if self.sums is None:
-            return {"count": self.count, "squares": self.squares}
         return {"count": self.count, "sums": torch.tensor(self.sums)}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.count, self.squares = state["count"], state.get("squares", 0.0)
-        self.sums = state["sums"].numpy().copy() if "sums" in state else None
-        self.limit.fill_(MAX_REWARD if "sums" in state else torch.finfo().max)
+        self.count, self.sums = state["count"], state["sums"].numpy().copy()
 
 
-def _by_octave(sizes: np.ndarray, worth: np.ndarray) -> np.ndarray:
+def by_octave(sizes: np.ndarray, worth: np.ndarray) -> np.ndarray:
     octaves = (np.frexp(worth)[1] + OCTAVES // 2).clip(0, OCTAVES - 1)
     terms = (None, np.square(sizes), worth, worth * np.log(worth))
     return np.stack([np.bincount(octaves, term, OCTAVES) for term in terms])

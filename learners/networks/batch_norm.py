@@ -82,8 +82,3 @@ class BatchNormTrunk(Trunk):
             wide = self.activation(widen(x, member, by_batch))
             x = x + self.activation(narrow(wide, member, by_batch))
         return self.last(x * (x.square().mean(-1, keepdim=True) + EPSILON).rsqrt(), member)
-
-
-def unit_weights(network: nn.Module) -> list[Tensor]:
-    """Those whose columns an optimiser must keep at length 1."""
-    return [layer.weight for layer in network.modules() if isinstance(layer, NormalizedDense)]

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from learners.distributions import Distribution
-from learners.networks.batch_norm import BatchNormTrunk
+from learners.interface import UnusablePartError
+from learners.networks.batch_norm import BatchNormTrunk, NormalizedDense
 from learners.networks.inputs import Features, Inputs
 from learners.networks.network import Network
 from learners.networks.trunks import Member, Trunk, critic_trunk
@@ -24,6 +25,22 @@ class Critics(Network):
         outputs = distribution.critic_outputs * (settings.atoms or 1)
         super().__init__(inputs, settings, _trunk, outputs, distribution.critic_inputs)
         self.distribution = distribution
+        self.batches_in_a_pass = 2 if settings.batch_norm else 1
+
+    def unit_weights(self) -> list[Tensor]:
+        """Those whose columns an optimiser must keep at length 1."""
+        return [layer.weight for layer in self._normalized_layers()]
+
+    def require_fitted_by_batch(self) -> None:
+        """After a first update, by a loss of the user's."""
+        if any(layer.variance.eq(1).all() for layer in self._normalized_layers()):
+            raise UnusablePartError(
+                "its critics' loss leaves out the statistics of algo.batch_norm. Build on "
+                "super().compute_critic_loss, or set algo.batch_norm=false"
+            )
+
+    def _normalized_layers(self) -> list[NormalizedDense]:
+        return [layer for layer in self.modules() if isinstance(layer, NormalizedDense)]
 
     def forward(
         self,

@@ -56,6 +56,15 @@ class Inputs(nn.Module):
             images.append(image.movedim(-1, 1))
         return Features(vector, images)
 
+    @property
+    def is_encoded(self) -> bool:
+        """Whether it has layers of its own, and so no NumPy form."""
+        return any(True for _ in self.parameters())
+
+    def for_sides(self, own: Features, critics: Features) -> tuple[Features, Features]:
+        """From the actor's inputs and the critics', what each network gets."""
+        return own, critics
+
     def observe(self, obs: Observation) -> None:
         if self.normalizer is not None:
             self.normalizer.observe(self._vector(obs))

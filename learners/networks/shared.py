@@ -33,6 +33,10 @@ class SharedInputs(EncodedInputs):
         pairs = zip(self.image_encoders, features.images, strict=True)
         return Features(features.vector, [encode(image) for encode, image in pairs])
 
+    def for_sides(self, own: Features, critics: Features) -> tuple[Features, Features]:
+        """Only the critics' loss trains the encoder."""
+        return own.detach(), Features(critics.vector, own.images)
+
 
 class BesideShared(EncodedInputs):
     """Privileged critics' own parts. Their images are the actor's, which are encoded already."""
@@ -53,11 +57,16 @@ def privileged_inputs(spaces: Spaces, settings: Settings, actors: Inputs) -> Inp
     return Inputs(spaces.critic, settings) if spaces.critic else None
 
 
-def can_share(spaces: Spaces, settings: Settings) -> bool:
-    """The critics must see all that the encoder reads."""
-    if not (spaces.critic and _has_encoder(spaces, settings)):
-        return True
-    return settings.encoder == "auto" and _images(spaces.actor) == _images(spaces.critic)
+def sharing_problem(spaces: Spaces, settings: Settings) -> str | None:
+    if not (settings.shared_encoder and spaces.critic and _has_encoder(spaces, settings)):
+        return None
+    if settings.encoder == "auto" and _images(spaces.actor) == _images(spaces.critic):
+        return None
+    return (
+        "algo.shared_encoder has the critics train the actor's encoder, so they must see just "
+        f"what it reads, but the env has {spaces}. Set algo.shared_encoder=false, or correct "
+        "env.critic_keys"
+    )
 
 
 def _has_encoder(spaces: Spaces, settings: Settings) -> bool:

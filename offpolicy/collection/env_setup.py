@@ -1,9 +1,10 @@
 """How a config's envs are built, in whichever process needs them."""
 
 import inspect
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,6 @@ from collectors.envs.infos import SUCCESS_KEYS
 from collectors.envs.lookup import find_env
 from collectors.envs.simulators.libraries import LIBRARIES, build_task
 from collectors.envs.single.checked import CheckedEnv
-from collectors.envs.single.repeat import RepeatingEnv
 from collectors.envs.single.serial import SerialEnvs
 from collectors.envs.single.trials import require_own_worlds
 from collectors.sample import EnvSample, sample_env
@@ -27,8 +27,9 @@ from collectors.support.isolation import EnvScope
 from offpolicy.collection.interface import EnvInfo
 from offpolicy.collection.seeds import BUILD_SEED, seed_for
 from offpolicy.config.demos import reads_recordings
+from offpolicy.config.modes import Mode
 from offpolicy.config.schema import Config
-from offpolicy.config.simulators import finishes_episodes
+from offpolicy.config.stages import stages_of
 from offpolicy.errors import ConfigError
 from offpolicy.extras import require_extra
 
@@ -91,25 +92,25 @@ class EnvSetup:
     @property
     def options(self) -> SpaceOptions:
         env = self.config.env
-        options = SpaceOptions(
-            action_low=env.action_low,
-            action_high=env.action_high,
-            discrete_actions=env.discrete_actions,
-            actor_keys=env.actor_keys,
-            critic_keys=env.critic_keys,
-            image_keys=env.image_keys,
-            history=env.history,
-            history_actions=env.history_actions,
-        )
+        names = {one.name for one in fields(SpaceOptions)} & vars(env).keys()
+        options = SpaceOptions(**{name: getattr(env, name) for name in names})
         if not (library := LIBRARIES.get(env.library)):
             return options
         return replace(options, actor_group=library.actor_group, critic_group=library.critic_group)
+
+    @property
+    def mode(self) -> Mode:
+        return Mode.of(self.config)
+
+    @property
+    def success_keys(self) -> tuple[str, ...]:
+        return (key,) if (key := self.config.log.success_key) else SUCCESS_KEYS
 
     def reseeded(self, *numbers: int) -> "EnvSetup":
         return replace(self, seed=seed_for(self.seed, BUILD_SEED, *numbers))
 
     def for_collector(self, number: int) -> "EnvSetup":
-        in_doubt = self.vectorization == "native" and not self.factory.seed_kwarg
+        in_doubt = self.mode.is_batched and not self.factory.seed_kwarg
         return replace(
             self.reseeded(number),
             first_index=number * self._instances,
@@ -119,7 +120,7 @@ class EnvSetup:
 
     def for_evaluation(self) -> "EnvSetup":
         config = self.config
-        collectors = 0 if config.env.single_instance else max(config.collectors.count, 1)
+        collectors = 0 if self.mode.is_alone else max(config.collectors.count, 1)
         setup = replace(
             self,
             factory=replace(self.factory, kwargs=self.factory.kwargs | config.eval.env_kwargs),
@@ -139,7 +140,7 @@ class EnvSetup:
     @property
     def _indexed_envs(self) -> int | None:
         """An index may choose a task, so evaluation has as many as training, and plays each."""
-        if self.factory.index_kwarg is None or self.vectorization == "native":
+        if self.factory.index_kwarg is None or self.mode.is_batched:
             return None
         return self.num_envs * max(self.config.collectors.count, 1)
 
@@ -164,13 +165,14 @@ class EnvSetup:
 
     def build(self, own_process: bool = False) -> Envs:
         """`own_process` says that nothing else in this process needs protecting from the envs."""
-        config, checked = self.config, self.vectorization != "native"
+        config, checked = self.config, not self.mode.is_batched
         with (scope := EnvScope(own_process)):
             env, time_limit = (self._vector_of_singles(), None) if checked else self._batch()
             options = StepOptions(
                 autoreset=config.env.autoreset,
                 checked=checked,
                 time_limit=time_limit,
+                success_keys=self.success_keys,
                 success_on_any_step=config.log.success == "any",
                 needs_final_obs=config.replay.hindsight > 0,
                 info_keys=config.log.info_keys,
@@ -183,24 +185,31 @@ class EnvSetup:
         """Of the envs that it built."""
         sample = sample_env(envs, self.may_be_tried) if self.is_sampled else EnvSample()
         found = envs.wrapper_names, envs.device, envs.time_limit, envs.take_warnings()
-        return EnvInfo(envs.spaces, envs.count, *found, sample)
+        is_robot = self.mode.is_alone and envs.count == 1
+        return EnvInfo(envs.spaces, envs.count, *found, sample, is_robot, self.mode.is_alone)
 
     @property
     def may_be_tried(self) -> bool:
         """Trying takes a few resets and random steps, which a real robot is spared."""
-        return not finishes_episodes(self.config, self.num_envs)
+        return not (self.mode.is_alone and self.num_envs == 1)
 
-    def build_single(self, number: int) -> CheckedEnv:
+    @property
+    def seconds_to_start(self) -> float:
+        """A simulator may take as long anywhere as in a collector."""
+        return (self.config.collectors.timeout or math.inf) if self.mode.is_batched else 0.0
+
+    def build_single(self, number: int) -> Any:
+        """A `CheckedEnv`, inside any stages."""
+        settings, log = self.config.env, self.config.log
         env = self.factory.single(self.first_index + number, self.seed + number)
-        log, frames = self.config.log, self.config.env.action_repeat
-        if self.config.env.pixels:
-            env = self._with_pixels(env, self.config.env.pixels)
-        checks = (env, number, self.options, (*SUCCESS_KEYS, *log.info_keys))
-        if key := self.config.env.intervention_key:
-            return CorrectedEnv(*checks, key)
-        if frames > 1:
-            return RepeatingEnv(*checks, frames, SUCCESS_KEYS if log.success == "any" else ())
-        return CheckedEnv(*checks)
+        if settings.pixels:
+            env = self._with_pixels(env, settings.pixels)
+        checks = (env, number, self.options, (*self.success_keys, *log.info_keys))
+        key = settings.intervention_key
+        env = CorrectedEnv(*checks, key) if key else CheckedEnv(*checks)
+        for stage in stages_of(settings, self.success_keys if log.success == "any" else ()):
+            env = stage.around(env)
+        return env
 
     def _with_pixels(self, env: gym.Env, side: int) -> gym.Env:
         from collectors.envs.single.pixels import Pixels  # it needs an extra
@@ -212,14 +221,14 @@ class EnvSetup:
 
     @property
     def _instances(self) -> int:
-        return 1 if self.vectorization == "native" else self.num_envs
+        return 1 if self.mode.is_batched else self.num_envs
 
     @property
     def _next_index(self) -> int:
         return self.first_index + self._instances
 
     def _alone(self, index: int) -> "EnvSetup":
-        vectorization = "native" if self.vectorization == "native" else "sync"
+        vectorization = self.vectorization if self.mode.is_batched else "sync"
         return replace(self, num_envs=1, vectorization=vectorization, first_index=index)
 
     def _batch(self) -> tuple[Any, int | None]:

@@ -4,10 +4,16 @@ from collections.abc import Callable
 from functools import cached_property
 
 from collectors.envs.adapter import Envs
-from collectors.envs.episodes import Episode
 from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.failures import attribute_errors_to
-from offpolicy.collection.interface import CollectorSetup, EnvInfo, Evaluate, ReportHandler, Start
+from offpolicy.collection.interface import (
+    CollectorSetup,
+    EnvInfo,
+    Evaluate,
+    EvaluationResult,
+    ReportHandler,
+    Start,
+)
 from offpolicy.collection.seeds import COLLECTOR_SEED, seed_for
 from offpolicy.collection.worker import CollectorWorker
 
@@ -54,7 +60,7 @@ class InlineCollection:
     def submit_evaluation(self, request: Evaluate) -> None:
         self._worker.begin_evaluation(request)
 
-    def poll_evaluation(self) -> list[Episode] | None:
+    def poll_evaluation(self, wait: bool) -> EvaluationResult | None:
         with attribute_errors_to("evaluation"):
             return self._worker.advance_evaluation()
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from collectors.collector import ActingPolicy, CollectorOptions, Report
 from collectors.envs.adapter import Envs
-from collectors.envs.episodes import Episode
 from collectors.envs.spaces import Spaces
-from collectors.evaluation import EvaluationPlan
+from collectors.evaluation import EvaluationPlan, Played
 from collectors.sample import EnvSample
 from offpolicy.collection.failures import CollectorFailure
 from offpolicy.collection.pacer import Pacer
@@ -18,6 +17,8 @@ from offpolicy.replay.buffer import ReplayBuffer
 from offpolicy.shared.fence import Fence
 from offpolicy.shared.weights import WeightsBoard
 from offpolicy.tracing import Slice
+
+WAIT_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class CollectorSetup:
     policy: ActingPolicy
     options: CollectorOptions
     trace: bool
-    patient_resets: bool  # they may wait for an operator
+    patient_resets: bool
 
 
 class Start(NamedTuple):
@@ -59,6 +60,8 @@ class EnvInfo(NamedTuple):
     time_limit: int | None
     warnings: list[str]
     sample: EnvSample
+    finishes_episodes: bool  # it is never left waiting inside one, as a robot must not be
+    patient_resets: bool  # they may wait for an operator
 
 
 class CollectorReport(NamedTuple):
@@ -67,20 +70,38 @@ class CollectorReport(NamedTuple):
 
 
 class EvaluationResult(NamedTuple):
-    episodes: list[Episode]
-    clip: bytes = b""
+    played: Played
+    clip: bytes = b""  # a GIF
+
+
+# Makes a GIF of a request's first episode. It asks the function whether to give up.
+Film: TypeAlias = Callable[[Evaluate, Callable[[], bool]], bytes]
+
+
+class StartPlaying(NamedTuple):
+    policy: ActingPolicy
+    film: Film | None
 
 
 class Alive(NamedTuple):
     """An evaluation's process is still playing."""
 
 
-ToCollector: TypeAlias = Start | Wake | Evaluate
+ToCollector: TypeAlias = Start | StartPlaying | Wake | Evaluate
 FromCollector: TypeAlias = EnvInfo | CollectorReport | EvaluationResult | Alive | CollectorFailure
 ReportHandler: TypeAlias = Callable[[int, CollectorReport], None]
 
 
-class Collection(Protocol):
+class Player(Protocol):
+    """Whatever has envs to evaluate on. A single one of a collector's first ends its episode."""
+
+    def submit_evaluation(self, request: Evaluate) -> None: ...
+
+    def poll_evaluation(self, wait: bool) -> EvaluationResult | None:
+        """The result, or None: at once, or with `wait` after a short time."""
+
+
+class Collection(Player, Protocol):
     local_envs: Envs | None  # the collector's, if it runs in this process
 
     def describe(self) -> EnvInfo | None:
@@ -96,11 +117,5 @@ class Collection(Protocol):
 
     def wake(self) -> None:
         """The pacer allows more steps."""
-
-    def submit_evaluation(self, request: Evaluate) -> None:
-        """Play on the first collector's envs. A single one first finishes its episode."""
-
-    def poll_evaluation(self) -> list[Episode] | None:
-        """The episodes, or None after a short time."""
 
     def close(self, patient: bool = True) -> None: ...

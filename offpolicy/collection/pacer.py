@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from collectors.collector import Claim
-from offpolicy.config.schema import Config
+from offpolicy.config.schema import CollectorsConfig, TrainConfig
 from offpolicy.replay.ring import Ring
 from offpolicy.shared.segment import Segment
 
@@ -53,43 +53,49 @@ class Schedule:
 
 
 def schedule_for(
-    config: Config, rows_held: int, env_steps: int, updates: int, before: Schedule | None
+    train: TrainConfig, rows_held: int, env_steps: int, updates: int, before: Schedule | None
 ) -> Schedule:
     """Rows that only bring the replay up to `learning_starts` earn no updates."""
-    ratio = config.train.updates_per_step
-    missing = max(config.train.learning_starts - rows_held, 0)
+    ratio = train.updates_per_step
+    missing = max(train.learning_starts - rows_held, 0)
     if before is None or missing or not (rows_held and env_steps >= max(before.anchor_steps, 1)):
-        return Schedule(ratio, env_steps + missing, max(updates, config.train.offline_updates))
+        return Schedule(ratio, env_steps + missing, max(updates, train.offline_updates))
     if before.ratio == ratio:
         return before
     return Schedule(ratio, env_steps, before.updates_due(env_steps))
 
 
-def lead_for(config: Config, num_envs: int) -> int | None:
-    if config.collectors.max_lead == "auto":
-        return max(MIN_LEAD, 4 * num_envs * max(config.collectors.count, 1))
-    return config.collectors.max_lead
-
-
-def chunk_length(config: Config, num_envs: int, row_bytes: int) -> int:
-    lead = lead_for(config, num_envs)
-    # With history, a row may bring a whole window.
-    steps = min(config.replay.capacity // ((config.env.history or 0) + 1), CHUNK_BYTES // row_bytes)
-    if lead is not None:  # half of a collector's share, so that it works while the learner does
-        steps = min(steps, lead // (2 * max(config.collectors.count, 1)))
-    return min(max(steps // num_envs, 1), MAX_CHUNK_STEPS)
-
-
 class Pacer:
     """Pickles to a handle. `env_steps` is read off the ring, so the two cannot differ."""
 
-    def __init__(self, ring: Ring, config: Config, num_envs: int, updates: int) -> None:
-        """`updates` is how many the learner has made so far."""
-        self._ring, self._config, self._first_updates = ring, config, updates
-        self._segment = Segment.create(8 * (2 + 3 * max(config.collectors.count, 1)))
-        self._lead = lead_for(config, num_envs)
-        self.total_steps = config.train.total_steps
+    def __init__(
+        self,
+        ring: Ring,
+        train: TrainConfig,
+        collectors: CollectorsConfig,
+        num_envs: int,
+        updates: int = 0,
+        has_policy: bool = False,
+    ) -> None:
+        """`updates` have been made so far. `has_policy` spares the warm-up its random actions."""
+        self._ring, self._train, self._first_updates = ring, train, updates
+        self._count, self._num_envs = max(collectors.count, 1), num_envs
+        self._has_policy = bool(has_policy or updates or train.offline_updates)
+        self._segment = Segment.create(8 * (2 + 3 * self._count))
+        lead = collectors.max_lead
+        self._lead = max(MIN_LEAD, 4 * num_envs * self._count) if lead == "auto" else lead
+        self.total_steps = train.total_steps
         self._begin_at(0, None)
+
+    @property
+    def chunk_length(self) -> int:
+        """In vector steps."""
+        layout = self._ring.layout
+        steps = self._ring.capacity // layout.most_per_row
+        steps = min(steps, CHUNK_BYTES // layout.added.row_bytes)
+        if self._lead is not None:  # half of a collector's share, so that both sides can work
+            steps = min(steps, self._lead // (2 * self._count))
+        return min(max(steps // self._num_envs, 1), MAX_CHUNK_STEPS)
 
     def state_dict(self) -> dict[str, Any]:
         return {"env_steps": self.env_steps, "schedule": asdict(self._schedule)}
@@ -98,11 +104,10 @@ class Pacer:
         self._begin_at(state["env_steps"], Schedule(**state["schedule"]))
 
     def _begin_at(self, env_steps: int, before: Schedule | None) -> None:
-        config, updates = self._config, self._first_updates
         self._other_rows = self._ring.committed - env_steps
-        self._schedule = schedule_for(config, len(self._ring), env_steps, updates, before)
-        is_trained = updates or config.init_from or config.train.offline_updates
-        self._random_until = 0 if is_trained else self._schedule.anchor_steps
+        held, updates = len(self._ring), self._first_updates
+        self._schedule = schedule_for(self._train, held, env_steps, updates, before)
+        self._random_until = 0 if self._has_policy else self._schedule.anchor_steps
 
     @property
     def ends_in_warm_up(self) -> bool:
@@ -140,7 +145,7 @@ class Pacer:
 
     def allow(self, updates: int) -> bool:
         """Let collectors on as far as so many updates permit. True if they may now go further."""
-        if updates < self._config.train.offline_updates:
+        if updates < self._train.offline_updates:
             return False
         limit = self._schedule.step_limit(updates, self._lead, self.total_steps)
         raised = limit > self._values[LIMIT]

@@ -2,14 +2,22 @@
 
 import contextlib
 import time
-from multiprocessing.connection import wait
+from collections.abc import Callable
+from multiprocessing.connection import Connection, wait
 
 import psutil
 
 from collectors.support.process import Child, WithSearchPath, end_children
 from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.failures import CollectorFailure
-from offpolicy.collection.interface import CollectorReport, FromCollector, Start, ToCollector, Wake
+from offpolicy.collection.interface import (
+    CollectorReport,
+    FromCollector,
+    Start,
+    StartPlaying,
+    ToCollector,
+    Wake,
+)
 from offpolicy.collection.worker import serve
 
 STOP_SECONDS = 2.0
@@ -53,15 +61,16 @@ class CollectorProcess(Child):
 
 
 class ProcessTransport:
-    def __init__(self) -> None:
+    def __init__(self, main: Callable[[Connection, EnvSetup], None] = serve) -> None:
+        self._main = main
         self._processes: dict[int, CollectorProcess] = {}
 
     def launch(self, number: int, env_setup: EnvSetup) -> None:
-        self._processes[number] = CollectorProcess(serve, env_setup)
+        self._processes[number] = CollectorProcess(self._main, env_setup)
 
     def send(self, number: int, message: ToCollector) -> None:
         process = self._processes[number]
-        if isinstance(message, Start):  # the policy's module may have been found since the launch
+        if isinstance(message, Start | StartPlaying):  # a policy's module may have been found late
             process.started = True
             process.send(WithSearchPath(message))
         else:

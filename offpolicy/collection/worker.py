@@ -12,7 +12,6 @@ import numpy as np
 
 from collectors.collector import Claim, Collector, Report
 from collectors.envs.adapter import Envs
-from collectors.envs.episodes import Episode
 from collectors.evaluation import EvaluationRun
 from collectors.support.process import Terminated, protect_closing
 from offpolicy.collection.env_setup import EnvSetup
@@ -113,11 +112,12 @@ class CollectorWorker:
         self._policy.load(request.weights)
         self._evaluation = EvaluationRun(self._envs, self._policy, request.plan)
 
-    def advance_evaluation(self) -> list[Episode] | None:
+    def advance_evaluation(self) -> EvaluationResult | None:
         self._ties.beat()
-        if (episodes := self._evaluation.advance(CHUNK_SECONDS)) is not None:
-            self._collector.restart()
-        return episodes
+        if (played := self._evaluation.advance(CHUNK_SECONDS)) is None:
+            return None
+        self._collector.restart()
+        return EvaluationResult(played)
 
 
 def serve(connection: Connection, env_setup: EnvSetup) -> None:
@@ -163,8 +163,8 @@ def _collect(connection: Connection, worker: CollectorWorker, pacer: Pacer) -> N
             worker.begin_evaluation(request)
             request = None
             while not pacer.stopped:
-                if (episodes := worker.advance_evaluation()) is not None:
-                    connection.send(EvaluationResult(episodes))
+                if result := worker.advance_evaluation():
+                    connection.send(result)
                     break
         deadline = time.monotonic() + CHUNK_SECONDS
         if not worker.collect(chunk_is_due):

@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
         from offpolicy.training.trial import try_config
 
         for label, finding in try_config(arguments.sources):
-            show(f"{label:<26}{finding}")
+            show(f"{label:<25} {finding}")
     return 0 if all(finding == "ok" for _, finding in checks) else 1
 
 

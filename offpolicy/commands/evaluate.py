@@ -55,30 +55,30 @@ def run(arguments: argparse.Namespace) -> int:
                 "--render needs an env that takes render_mode='human'; this one does not"
             )
         with attribute_errors_to("evaluation"):
-            episodes = evaluate(envs, policy, plan)
+            result = evaluate(envs, policy, plan)
     if video:  # once those envs are closed, since a simulator may allow only one
         _film(video, filmed, policy, replace(plan, episodes=arguments.episodes or 1))
-    if message := cut_warning(episodes):
+    if message := cut_warning(result.episodes):
         warn(message)
-    values = evaluation_values(episodes, bool(config.env.intervention_key))
+    values = evaluation_values(result)
     if "eval/mean_reward" not in values:
         raise TrainingError("a person acted in every episode, so the policy has no score")
-    result = {
+    scores = {
         "mean_return": values["eval/mean_reward"],
         "std_return": values["eval/std_reward"],
         "mean_length": values["eval/mean_ep_length"],
-        "episodes": len(episodes),
+        "episodes": len(result.episodes),
     }
     line = (
         "return {mean_return:.5g} ± {std_return:.3g}, length {mean_length:.5g}, {episodes} episodes"
     )
     if "eval/success_rate" in values:
-        result["success_rate"] = values["eval/success_rate"]
+        scores["success_rate"] = values["eval/success_rate"]
         line += ", success {success_rate:.0%}"
     if HELPED in values:
-        result["intervention_share"] = values[HELPED]
+        scores["intervention_share"] = values[HELPED]
         line += ", of which {intervention_share:.0%} were helped and do not count"
-    show(json.dumps(result) if arguments.json else line.format(**result))
+    show(json.dumps(scores) if arguments.json else line.format(**scores))
     return 0
 
 

@@ -21,8 +21,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     from offpolicy.algorithms import policy_of
     from offpolicy.config.loading import load
+    from offpolicy.config.stages import stages_of
     from offpolicy.deploy import onnx_file
-    from offpolicy.deploy.onnx_graph import state_size
     from offpolicy.storage.checkpoints import open_policy
 
     source, content = open_policy(arguments.run, arguments.best)
@@ -35,27 +35,17 @@ def run(arguments: argparse.Namespace) -> int:
     except OSError as error:
         raise TrainingError(str(error)) from error
 
-    for name, part in zip(onnx_file.input_names(spaces), spaces.actor, strict=True):
-        say(f"input {name}: {_batch_of(part.dtype, part.shape)}")
-    for name, leaf in zip(onnx_file.output_names(spaces), spaces.leaves, strict=True):
-        say(f"output {name}: {_batch_of(leaf.dtype, leaf.shape)}")
-    if spaces.history:
-        state = _batch_of("float32", (state_size(spaces),))
-        say(f"input {onnx_file.STATE}: {state}; zeros when an episode begins")
-        say(f"output {onnx_file.NEXT_STATE}: {state}; the next step's {onnx_file.STATE}")
+    for line in onnx_file.signature(spaces):
+        say(line)
     say(f"ONNX Runtime agrees with the policy; the largest difference is {difference:.1e}")
     if env.wrappers:
         names = (entry if isinstance(entry, str) else next(iter(entry)) for entry in env.wrappers)
         warn(f"the file leaves out these wrappers, so apply them around it: {', '.join(names)}")
-    if env.action_repeat > 1:
-        warn(f"as in training, hold each action for {env.action_repeat} frames")
+    for stage in stages_of(env):
+        warn(stage.left_to_user)
     if env.pixels:
         warn("the file takes the picture that env.pixels made, and renders nothing itself")
     if env.id is None:
         warn("the file leaves out any wrappers that make_env applied, so apply them around it")
     show(out)
     return 0
-
-
-def _batch_of(dtype: str, shape: tuple[int, ...]) -> str:
-    return f"{dtype} [{', '.join(map(str, ('batch', *shape)))}]"

@@ -35,7 +35,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     stop = StopRequest()
     stop.catch_signals()
-    from collectors.support.machine import usable_cores
     from offpolicy.experiments import grid, sweep
 
     out = arguments.out.expanduser() if arguments.out else grid.default_folder(arguments.sources)
@@ -49,9 +48,8 @@ def run(arguments: argparse.Namespace) -> int:
         return train.train_from(lambda: [points[index].as_source()], stop)
 
     left = sweep.unfinished(points)
-    alone = any(point.config.env.single_instance for point in left)
-    jobs = max(min(arguments.jobs or (1 if alone else usable_cores() // 2), len(left)), 1)
-    sweep.check(left, jobs, out, stop)
+    jobs = sweep.jobs_for(left, arguments.jobs)
+    sweep.check(left, out, stop)
     say(f"{len(points)} runs in {out}: {len(left)} to do, {jobs} at a time")
     failed = sweep.run(left, jobs, stop)
     show(out)

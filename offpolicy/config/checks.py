@@ -9,10 +9,11 @@ from collectors.support.display import prepare_offscreen_rendering
 from learners.settings import OUR_MODULES, users_modules
 from offpolicy.config.algorithms import BUILT_IN, require_torch_module, users_learner
 from offpolicy.config.demos import demos_problems
+from offpolicy.config.modes import Mode, mode_problems
 from offpolicy.config.observations import observation_problems
 from offpolicy.config.schema import Config
-from offpolicy.config.simulators import library_problems
 from offpolicy.config.spelling import did_you_mean
+from offpolicy.config.stages import stage_problems
 from offpolicy.errors import ConfigError
 
 CLASS_NAME = re.compile(r"[\w.]+:\w+")
@@ -24,7 +25,8 @@ def problems(config: Config) -> Iterator[tuple[str, str]]:
     for key, device in (("device", config.device), ("collectors.device", config.collectors.device)):
         if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]{1,3})?", device):
             yield key, f"{key} is {device!r}, but must be auto, cpu, cuda, cuda:N or mps"
-    yield from library_problems(config)
+    yield from mode_problems(config)
+    yield from stage_problems(config)
     yield from observation_problems(config)
     yield from demos_problems(config)
     yield from _algorithm_problems(config)
@@ -59,14 +61,6 @@ def problems(config: Config) -> Iterator[tuple[str, str]]:
                 "must be above 0"
             ),
         )
-    if env.action_repeat > 1 and env.vectorization == "native":
-        cause = "env.action_repeat cannot serve a batched env, whose envs reset between frames"
-        yield "env.action_repeat", f"{cause}; set its own frame skip or decimation in env.kwargs"
-    if env.action_repeat > 1 and replay.hindsight:
-        cause = "env.action_repeat sums the frames' rewards, which replay.hindsight cannot relabel"
-        yield "env.action_repeat", f"{cause}; drop one"
-    if env.autoreset and env.vectorization != "native":
-        yield "env.autoreset", "env.autoreset needs env.vectorization=native; otherwise remove it"
     for key, keys in (("env.actor_keys", env.actor_keys), ("env.critic_keys", env.critic_keys)):
         if keys == []:
             yield key, f"{key} is empty; name at least one key, or use null for all"
@@ -86,21 +80,6 @@ def problems(config: Config) -> Iterator[tuple[str, str]]:
                     f"env.wrappers has the entry {wrapper!r}; write `module:Class`, or "
                     "`{module:Class: {argument: value}}`"
                 ),
-            )
-    if env.single_instance:
-        conflicts = {
-            "env.num_envs above 1": env.num_envs > 1 and env.vectorization != "native",
-            "collectors.count above 1": config.collectors.count > 1,
-            "collectors.restarts": config.collectors.restarts > 0,
-            "eval.env_kwargs": bool(config.eval.env_kwargs),
-            "eval.video": config.eval.video,
-            "eval.background": config.eval.background is True,
-            "replay.hindsight": replay.hindsight > 0,
-        }
-        for name in filter(conflicts.get, conflicts):
-            yield (
-                "env.single_instance",
-                (f"env.single_instance=true builds one env, and {name} needs another; drop one"),
             )
 
 
@@ -164,12 +143,6 @@ def _backend_problems(config: Config) -> Iterator[tuple[str, str]]:
         yield "collectors.count", "collectors.backend=ray needs a collectors.count of at least 1"
     if collectors.cpus > 1 and collectors.cpus % 1:
         yield "collectors.cpus", "collectors.cpus must be a fraction of one CPU, or a whole number"
-    if config.env.single_instance:
-        yield (
-            "env.single_instance",
-            "env.single_instance=true never waits inside an episode, which a Ray actor does "
-            "between chunks; use collectors.backend=process",
-        )
 
 
 def learner_problems(config: Config) -> Iterator[tuple[str, str]]:
@@ -203,7 +176,7 @@ def env_problems(config: Config) -> Iterator[tuple[str, str]]:
         lookups.append(("env.library", LIBRARIES[env.library].require_installed))
     elif env.id is not None:
         lookups.append(("env.id", partial(find_env, env.id)))
-    batched = env.vectorization == "native"
+    batched = Mode.of(config).is_batched
     lookups += [("env.wrappers", partial(find_wrapper, one, batched)) for one in env.wrappers]
     for key, find in lookups:
         try:

@@ -6,8 +6,9 @@ from collectors.support.tree import dotted, leaves
 from offpolicy.config.schema import Config, run_length
 
 
-def has_demos(config: Config) -> bool:
-    return bool(config.demos.path or config.env.intervention_key)
+def idle_settings(config: Config) -> Iterator[str]:
+    if config.algo.bc_weight and not (config.demos.path or config.env.intervention_key):
+        yield "algo.bc_weight has nothing to imitate; set demos.path or env.intervention_key"
 
 
 def reads_recordings(config: Config) -> bool:
@@ -39,6 +40,3 @@ def demos_problems(config: Config) -> Iterator[tuple[str, str]]:
     if demos.path and not (demos.share or train.offline_updates):
         cause = "demos.share is 0, so demos.path would never be drawn from"
         yield "demos.share", f"{cause}; raise it, or set train.offline_updates"
-    if config.env.intervention_key and config.env.action_repeat > 1:
-        cause = "env.action_repeat stores one action for frames that may each be corrected"
-        yield "env.action_repeat", f"{cause}; drop it, or env.intervention_key"

@@ -18,6 +18,7 @@ from offpolicy.config.algorithms import (
 )
 from offpolicy.config.documents import MAX_DEPTH
 from offpolicy.config.interpolation import resolved
+from offpolicy.config.modes import settle_mode
 from offpolicy.config.schema import FREE_FORM, SETTINGS, Config, assign, map_paths, value_of
 from offpolicy.config.sources import Assignment, Sources, presets
 from offpolicy.config.values import convert
@@ -105,8 +106,7 @@ def _merge(read: Sources, may_import: bool) -> tuple[Config, dict[str, str], set
         config.device.lower(),
         config.collectors.device.lower(),
     )
-    if config.env.library != "gymnasium":  # whatever a preset says
-        config.env.vectorization = "native"
+    settle_mode(config)
     if config.env.pixels and config.env.critic_keys and "env.actor_keys" not in origins:
         config.env.actor_keys = ["pixels"]
     for key, ours in {"name": BUILT_IN, **OUR_MODULES}.items():

@@ -11,12 +11,6 @@ def observation_problems(config: Config) -> Iterator[tuple[str, str]]:
         yield "env.history_actions", "env.history_actions is part of a history; set env.history too"
     if config.algo.encoder == "gru" and not env.history:
         yield "algo.encoder", "algo.encoder=gru reads a history; set env.history, such as 8"
-    if env.pixels and env.vectorization == "native":
-        cause = "env.pixels cannot render each env of a batched simulator"
-        yield (
-            "env.pixels",
-            f"{cause}; turn its own cameras on in env.kwargs, and use env.pixels=null",
-        )
     if env.pixels and config.replay.hindsight:
         yield "env.pixels", "env.pixels replaces the goals that replay.hindsight needs; drop one"
     if overflow := history_overflow(config, env.num_envs):

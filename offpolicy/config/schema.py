@@ -187,6 +187,7 @@ class CheckpointConfig:
 class LogConfig:
     every: int = setting(1000, "the steps between records", at_least(1), INCIDENTAL)
     info_keys: list[str] = setting([], "the env's numbers to log", INCIDENTAL)
+    success_key: str | None = setting(None, "the info key of success", INCIDENTAL)
     success: Literal["last", "any"] = setting("last", "which steps count as success", INCIDENTAL)
     trackers: list[Literal["wandb", "mlflow"]] = setting([], "who else gets records", INCIDENTAL)
     trace: bool = setting(False, "whether a timeline is written", INCIDENTAL)

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from collectors.envs.single.repeat import summed
+from collectors.stages.repeat import summed
 from offpolicy.console import warn
 from offpolicy.datasets.actions import Actions
 from offpolicy.datasets.formats import open_source
@@ -19,6 +19,7 @@ from offpolicy.datasets.recording import Recording
 from offpolicy.datasets.steps import Steps, plan_steps
 from offpolicy.errors import ConfigError
 from offpolicy.replay.buffer import ReplayBuffer, ring_of
+from offpolicy.replay.layout import Layout
 
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError)
 MAX_NOTES = 10  # of one setting's sources, which may be a thousand files
@@ -39,13 +40,14 @@ class Dataset:
             notes += [*self._actions.settle(), *self._observations.compare_pictures()]
         self._source, self._offsets = source, outline.offsets
         self.notes = [f"{key}: {name}: {note}" for note in dict.fromkeys(notes)]
-        self.rows = self.capacity = len(self._steps.firsts)
-        if needs.spaces.history:  # an episode has one observation more than steps
-            self.capacity += int(self._steps.closed.sum())
+        self.rows = len(self._steps.firsts)
+
+    def capacity_in(self, layout: Layout) -> int:
+        return self.rows + layout.extra_per_episode * int(self._steps.closed.sum())
 
     def add_to(self, buffer: ReplayBuffer) -> None:
         layout = ring_of(buffer).layout.added
-        size = max(buffer.capacity // ((self._needs.spaces.history or 0) + 1), 1)
+        size = max(buffer.capacity // ring_of(buffer).layout.most_per_row, 1)
         size = min(size, self._needs.piece_rows)
         groups = tuple(set(layout.transition_groups) - set(layout.extra_groups))
         with self._explaining():
@@ -99,7 +101,7 @@ class Dataset:
             cause = f"it is truncated or corrupt ({error}); restore it from a copy"
             raise ConfigError(f"{named}: {cause}") from error
         except (OSError, ValueError) as error:
-            place = "" if self._name in str(error) else f"{self._name} cannot be read: "
+            place = "" if getattr(error, "filename", None) else f"{self._name} cannot be read: "
             raise ConfigError(f"{self._key}: {place}{error}") from error
 
 

@@ -9,7 +9,6 @@ from offpolicy.datasets.arrays import Array
 from offpolicy.datasets.interface import Needs, SourceError
 from offpolicy.datasets.recording import Place, Recording
 from offpolicy.replay.files import SavedBuffer
-from offpolicy.replay.history import single_steps
 from offpolicy.replay.layout import CLOSED, EPISODE, STEP
 
 
@@ -36,9 +35,7 @@ def saved_recording(saved: SavedBuffer, needs: Needs) -> Recording:
 
     @lru_cache(1)  # each column asks for the same rows
     def read(first: int, end: int) -> np.ndarray:
-        if ring.frames is None:
-            return ring.layout.records(ring.rows.take(order[first:end], axis=0))
-        return single_steps(ring, order[first:end])
+        return ring.as_added(order[first:end])
 
     names = [*ours, *(f"next_{field}" for field in needs.parts)]
     columns: dict[str, Array] = {name: _Column(read, name, len(order)) for name in names}

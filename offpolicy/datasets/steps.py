@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from collectors.envs.single.repeat import decisions, summed
+from collectors.stages.repeat import decisions, summed
 from offpolicy.datasets.endings import terminations
 from offpolicy.datasets.episodes import find_episodes
 from offpolicy.datasets.formats import Source

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from collectors.envs.single.repeat import decisions, summed
+from collectors.stages.repeat import decisions, summed
 from offpolicy.datasets.episodes import MARK_ENDS, Episodes
 from offpolicy.datasets.formats import Source
 from offpolicy.datasets.interface import Needs, Reading, SourceError

@@ -38,6 +38,22 @@ def output_names(spaces: Spaces) -> list[str]:
     return [dotted(OUTPUT, *leaf.path) for leaf in spaces.leaves]
 
 
+def signature(spaces: Spaces) -> Iterator[str]:
+    """A line for each input and output."""
+
+    def line(side: str, name: str, dtype: str, shape: tuple[int, ...]) -> str:
+        return f"{side} {name}: {dtype} [{', '.join(map(str, ('batch', *shape)))}]"
+
+    for name, part in zip(input_names(spaces), spaces.actor, strict=True):
+        yield line("input", name, part.dtype, part.shape)
+    for name, leaf in zip(output_names(spaces), spaces.leaves, strict=True):
+        yield line("output", name, leaf.dtype, leaf.shape)
+    if spaces.history:
+        state = "float32", (state_size(spaces),)
+        yield f"{line('input', STATE, *state)}; zeros when an episode begins"
+        yield f"{line('output', NEXT_STATE, *state)}; the next step's {STATE}"
+
+
 def export(policy: nn.Module, spaces: Spaces, facts: dict[str, Any]) -> bytes:
     """`facts` go into the file's metadata."""
     example = tuple(map(torch.from_numpy, _observations(policy, spaces, 2, seed=0)))

@@ -3,19 +3,17 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from collectors.collector import ActingPolicy
 from collectors.envs.spaces import Part, Spaces
-from collectors.envs.window import Window
-from collectors.support.tree import dotted, leaf_at, leaves, to_numpy
+from collectors.envs.window import Window, WindowState
+from collectors.support.tree import dotted, leaf_at, to_numpy
 from learners.acting.policy import loaded_copy
 from offpolicy.algorithms import policy_of
 from offpolicy.storage.checkpoints import find_stored
-
-State: TypeAlias = tuple[np.ndarray, ...] | None  # the last actions, and each part's window
 
 
 class TrainedPolicy:
@@ -25,7 +23,7 @@ class TrainedPolicy:
         self._policy = policy
         self._spaces = spaces
         self._generator = np.random.default_rng(seed)
-        self._state: State = None
+        self._state: WindowState = None
 
     def __call__(self, obs: Any, *, deterministic: bool = True) -> Any:
         """The action for one observation, or the actions for a batch, as the env takes them."""
@@ -39,10 +37,10 @@ class TrainedPolicy:
     def predict(
         self,
         observation: Any,
-        state: State = None,
+        state: WindowState = None,
         episode_start: Any = None,
         deterministic: bool = True,
-    ) -> tuple[Any, State]:
+    ) -> tuple[Any, WindowState]:
         """As Stable-Baselines3's `evaluate_policy` calls it. Without history the state is None."""
         spaces, parts = self._spaces, self._spaces.actor
         arrays = {part.name: _array(observation, part) for part in parts}
@@ -52,29 +50,13 @@ class TrainedPolicy:
         batch = {part.name: arrays[part.name].reshape(-1, *part.shape) for part in parts}
         obs, count = batch.get("", batch), len(batch[parts[0].name])
         noise = None if deterministic else spaces.draw_noise(self._generator, count)
-        if spaces.history:
-            window = _window(spaces, count, state)
-            starts = np.broadcast_to(False if episode_start is None else episode_start, count) != 0
-            stored = self._policy(window.push(obs, starts), noise)
-            state = (stored, *(held for _, held in leaves(window.held)))
-        else:
-            stored, state = self._policy(obs, noise), None
+        window = Window(spaces, count, state)
+        starts = np.zeros(count, bool) | (
+            np.asarray(0 if episode_start is None else episode_start) != 0
+        )
+        window.actions[:] = stored = self._policy(window.push(obs, starts), noise)
         actions = spaces.to_env_units(stored)
-        return spaces.in_env_form(actions if batch_shapes.pop() else actions[0]), state
-
-
-def _window(spaces: Spaces, count: int, state: State) -> Window:
-    window = Window(spaces, count)
-    if state is not None:
-        if len(state[0]) != count:
-            raise ValueError(
-                f"the policy has the history of {len(state[0])} envs, and now got {count} "
-                "observations. Call reset(), or give predict state=None, to begin new episodes"
-            )
-        window.actions[:], *windows = state
-        held = dict(zip((part.name for part in spaces.windowed.actor), windows, strict=True))
-        window.held = held.get("", held)
-    return window
+        return spaces.in_env_form(actions if batch_shapes.pop() else actions[0]), window.state
 
 
 def _array(obs: Any, part: Part) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Evaluates snapshots of the policy. A snapshot is submitted, and its result is polled for."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,9 +10,9 @@ from collectors.collector import ActingPolicy
 from collectors.envs.adapter import Envs
 from collectors.envs.episodes import CutEpisode, Episode
 from collectors.envs.spaces import Spaces
-from collectors.evaluation import EvaluationPlan, EvaluationRun
+from collectors.evaluation import EvaluationPlan, EvaluationRun, Played
 from offpolicy.collection.failures import attribute_errors_to
-from offpolicy.collection.interface import Evaluate
+from offpolicy.collection.interface import Evaluate, EvaluationResult, Film, Player
 from offpolicy.errors import ConfigError
 
 SLICE_SECONDS = 0.1
@@ -25,33 +26,31 @@ class PolicySnapshot(NamedTuple):
 
 class Evaluation(NamedTuple):
     snapshot: PolicySnapshot
-    episodes: list[Episode]
+    played: Played
     clip: bytes  # a GIF, or empty
 
 
-# Makes a GIF of a request's first episode. It asks the function whether to give up.
-Film: TypeAlias = Callable[[Evaluate, Callable[[], bool]], bytes]
-
-
-Plans: TypeAlias = Callable[[int], EvaluationPlan]  # by the step of a snapshot
-
-
-class Evaluator(Protocol):
+@dataclass
+class Evaluator:
     """It has one snapshot at a time."""
 
-    in_background: bool  # whether it plays on while nobody polls
+    player: Player
+    plans: Callable[[int], EvaluationPlan]  # by the step of a snapshot
+    film: Film | None  # unless the player does that itself
+    should_stop: Callable[[], bool]
+    in_background: bool = False  # whether it plays on while nobody polls
 
-    def submit(self, snapshot: PolicySnapshot) -> None: ...
+    def submit(self, snapshot: PolicySnapshot) -> None:
+        self._snapshot = snapshot
+        self._request = Evaluate(snapshot.weights, self.plans(snapshot.step))
+        self.player.submit_evaluation(self._request)
 
     def poll(self, wait: bool) -> Evaluation | None:
         """The result, or None: at once, or with `wait` after a short time."""
-
-
-class Player(Protocol):
-    """Whatever has envs to play on: a `LocalPlayer`, or the run's `Collection`."""
-
-    def submit_evaluation(self, request: Evaluate) -> None: ...
-    def poll_evaluation(self) -> list[Episode] | None: ...
+        if not ((wait or self.in_background) and (result := self.player.poll_evaluation(wait))):
+            return None
+        clip = self.film(self._request, self.should_stop) if self.film else result.clip
+        return Evaluation(self._snapshot, result.played, clip)
 
 
 class LocalPlayer:
@@ -64,35 +63,10 @@ class LocalPlayer:
         self._policy.load(request.weights)
         self._run = EvaluationRun(self._envs, self._policy, request.plan)
 
-    def poll_evaluation(self) -> list[Episode] | None:
+    def poll_evaluation(self, wait: bool) -> EvaluationResult | None:
         with attribute_errors_to("evaluation"):
-            return self._run.advance(SLICE_SECONDS)
-
-
-class ForegroundEvaluator:
-    in_background = False
-
-    def __init__(
-        self,
-        player: Player,
-        plans: Plans,
-        film: Film | None,
-        should_stop: Callable[[], bool],
-    ) -> None:
-        self._player, self._plans, self._film, self._should_stop = player, plans, film, should_stop
-
-    def submit(self, snapshot: PolicySnapshot) -> None:
-        self._snapshot, self._request = (
-            snapshot,
-            Evaluate(snapshot.weights, self._plans(snapshot.step)),
-        )
-        self._player.submit_evaluation(self._request)
-
-    def poll(self, wait: bool) -> Evaluation | None:
-        if not wait or (episodes := self._player.poll_evaluation()) is None:
-            return None
-        clip = self._film(self._request, self._should_stop) if self._film else b""
-        return Evaluation(self._snapshot, episodes, clip)
+            played = self._run.advance(SLICE_SECONDS)
+        return EvaluationResult(played) if played else None
 
 
 def cut_warning(episodes: list[Episode]) -> str | None:

@@ -1,6 +1,5 @@
 """Films a policy without a display. A process of its own renders, since a driver can crash."""
 
-import math
 import os
 import sys
 import warnings
@@ -37,15 +36,11 @@ class RenderJob:
     ) -> Generator[tuple[np.ndarray, float], None, None]:
         """Each frame with the frames a second. Raises `UnusableEnvError` if there are none."""
         child, silence = Child(_shoot, self, variables=ONE_THREAD | _quiet_variables()), 0.0
-        # A simulator may take as long to start as in a collector.
-        timeout = self.env_setup.config.collectors.timeout or math.inf
-        patience = timeout if self.env_setup.vectorization == "native" else 0.0
+        limit = max(SILENT_SECONDS, self.env_setup.seconds_to_start)
         try:
             while not should_stop():
                 if not child.connection.poll(LOOK_SECONDS):
-                    if (silence := silence + LOOK_SECONDS) > (
-                        limit := max(SILENT_SECONDS, patience)
-                    ):
+                    if (silence := silence + LOOK_SECONDS) > limit:
                         raise _cannot_render(f"no frame came for {limit:g} s")
                     continue
                 try:

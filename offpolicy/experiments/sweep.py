@@ -16,7 +16,8 @@ from collectors.support.process import Child, end_children
 from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.interface import EnvInfo
 from offpolicy.collection.processes import ProcessTransport
-from offpolicy.collection.supervisor import Supervisor
+from offpolicy.collection.supervised import SupervisedCollection
+from offpolicy.config.modes import Mode
 from offpolicy.config.schema import CollectorsConfig
 from offpolicy.console import say
 from offpolicy.errors import ConfigError, TrainingError
@@ -38,7 +39,15 @@ def unfinished(points: Sequence[Point]) -> list[Point]:
     ]
 
 
-def check(points: Sequence[Point], jobs: int, out: Path, stop: StopRequest) -> None:
+def jobs_for(points: Sequence[Point], asked: int | None) -> int:
+    alone = [point.name for point in points if Mode.of(point.config).is_alone]
+    jobs = max(min(asked or (1 if alone else usable_cores() // 2), len(points)), 1)
+    if alone and jobs > 1:
+        raise ConfigError(f"{alone[0]}: env.single_instance allows one run at a time; use --jobs 1")
+    return jobs
+
+
+def check(points: Sequence[Point], out: Path, stop: StopRequest) -> None:
     """What `train` would refuse once it knows the env. Each different env is built once."""
     if not points:
         return
@@ -57,8 +66,6 @@ def check(points: Sequence[Point], jobs: int, out: Path, stop: StopRequest) -> N
             return
         try:
             choose_device(config.device)
-            if config.env.single_instance and jobs > 1:
-                raise ConfigError("env.single_instance allows one run at a time; use --jobs 1")
             for extra in [*config.log.trackers, *["video"] * config.eval.video]:
                 require_extra(extra)
             if config.collectors.backend == "ray":  # the env may exist on the cluster alone
@@ -78,7 +85,7 @@ def check(points: Sequence[Point], jobs: int, out: Path, stop: StopRequest) -> N
 def _describe(point: Point, stop: StopRequest) -> EnvInfo | None:
     alone = CollectorsConfig(timeout=point.config.collectors.timeout)
     config = replace(point.config, collectors=alone)
-    with closing(Supervisor(ProcessTransport(), EnvSetup.of(config), stop)) as collection:
+    with closing(SupervisedCollection(ProcessTransport(), EnvSetup.of(config), stop)) as collection:
         return collection.describe()
 
 

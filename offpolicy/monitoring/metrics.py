@@ -7,6 +7,7 @@ from typing import Any
 
 from collectors.collector import EPISODE_WINDOW, Report
 from collectors.envs.episodes import Episode, as_episodes
+from collectors.evaluation import Played
 from offpolicy.console import warn
 
 NOT_FINITE = "rollout/not_finite_endings"
@@ -70,9 +71,14 @@ class MetricsTracker:
         self._recent.extend(Episode(*episode) for episode in state["monitor"]["recent"])
 
 
-def evaluation_values(episodes: Sequence[Episode], may_be_helped: bool) -> dict[str, float]:
+def evaluation_values(played: Played) -> dict[str, float]:
     """An episode in which a person acted is not the policy's, and counts for no score."""
-    values = {HELPED: fmean(one.helped for one in episodes)} if may_be_helped else {}
+    episodes, values = played.episodes, {}
+    for tag, (total, count) in played.report.means.items():
+        if (name := tag.partition("/")[2]) != "clipped_corrections":
+            values[f"eval/{name}"] = total / count
+    if HELPED in values:  # of the episodes, not of the steps
+        values[HELPED] = fmean(one.helped for one in episodes)
     if returns := [one.total_reward for one in episodes if not one.helped]:
         values["eval/mean_reward"], values["eval/std_reward"] = fmean(returns), pstdev(returns)
         values["eval/mean_ep_length"] = fmean(one.length for one in episodes if not one.helped)

@@ -6,7 +6,6 @@ from collections import deque
 from datetime import timedelta
 from typing import Any
 
-from offpolicy.config.schema import Config
 from offpolicy.console import say
 
 LIVE_SECONDS = 0.25
@@ -72,9 +71,10 @@ class ProgressBar:
         )
 
 
-def advice(config: Config, seconds: float, learner_waited: float, collectors_waited: float) -> str:
-    """Which side waited, and which setting would help."""
-    count = config.collectors.count
+def advice(
+    count: int, can_grow: bool, seconds: float, learner_waited: float, collectors_waited: float
+) -> str:
+    """Which side waited, and which setting would help. `can_grow` says that more envs may exist."""
     learner = min(learner_waited / seconds, 1.0)
     if count:
         collectors = min(collectors_waited / count / seconds, 1.0)
@@ -86,6 +86,6 @@ def advice(config: Config, seconds: float, learner_waited: float, collectors_wai
         return f"{shares}: raise collectors.max_lead, so that both can work at once"
     if learner <= collectors:
         return f"{shares}: for speed, lower train.updates_per_step, algo.batch_size or algo.hidden"
-    if config.env.single_instance:
+    if not can_grow:
         return f"{shares}: there is time to raise train.updates_per_step"
     return f"{shares}: for speed, raise collectors.count or env.num_envs"

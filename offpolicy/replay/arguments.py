@@ -14,15 +14,6 @@ def check_count(name: str, value: Any) -> int:
     return int(value)
 
 
-def check_history(history: Any, capacity: int) -> int:
-    if (history := check_count("history", history)) >= capacity:
-        raise ValueError(
-            f"a step with a history of {history} takes {history + 1} observations, and the "
-            f"capacity is {capacity}; raise it"
-        )
-    return history
-
-
 def check_sampling(
     batch_size: int,
     n_step: int,

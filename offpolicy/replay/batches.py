@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from collectors.support.tree import map_leaves, with_actions
-from offpolicy.replay.history import window_slots
+from offpolicy.replay.history import FRAMES
 from offpolicy.replay.layout import FRAME_ACTIONS, Field, HistoryLayout, Layout
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampling.sampler import Draw
-
-FRAMES = ".frames"  # no field's name starts with a dot
 
 
 def gather(ring: Ring, draw: Draw, out: np.ndarray | None = None) -> np.ndarray:
@@ -25,23 +23,15 @@ def gather(ring: Ring, draw: Draw, out: np.ndarray | None = None) -> np.ndarray:
     return rows
 
 
-def frame_slots(ring: Ring, draw: Draw) -> np.ndarray:
-    """[2, ..., history]: the windows of the draw's observations, and of its next observations."""
-    outcomes = draw.slots if draw.outcome_slots is None else draw.outcome_slots
-    newest = np.array([ring.records["obs"][draw.slots], ring.records["next_obs"][outcomes]])
-    return window_slots(ring, newest)
-
-
-def gather_frames(ring: Ring, draw: Draw, out: np.ndarray | None = None) -> dict[str, np.ndarray]:
-    """The column that `as_batch` needs with history, and without it none."""
-    if ring.frames is None:
-        return {}
-    return {FRAMES: ring.frames.rows.take(frame_slots(ring, draw), axis=0, out=out, mode="clip")}
+def gather_referred(ring: Ring, draw: Draw) -> dict[str, np.ndarray]:
+    """The further columns that `as_batch` needs."""
+    referred = ring.referred_to(draw.slots, draw.outcome_slots).items()
+    return {name: other.rows.take(slots, axis=0, mode="clip") for name, (other, slots) in referred}
 
 
 def read(ring: Ring, draw: Draw) -> dict[str, Any]:
     """The draw's batch, on the host and in memory of its own. The ring's lock must be held."""
-    columns = map_leaves(lazy_torch().from_numpy, draw.columns | gather_frames(ring, draw))
+    columns = map_leaves(lazy_torch().from_numpy, draw.columns | gather_referred(ring, draw))
     return as_batch(ring.layout, gather(ring, draw), columns)
 
 

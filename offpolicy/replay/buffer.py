@@ -17,12 +17,11 @@ from offpolicy.atomic import atomic_write
 from offpolicy.replay import episode_data, files, indexing
 from offpolicy.replay.arguments import (
     check_count,
-    check_history,
     check_sampling,
     checked_device,
     exponent_of,
 )
-from offpolicy.replay.batches import as_batch, gather, gather_frames, lazy_torch
+from offpolicy.replay.batches import as_batch, gather, gather_referred, lazy_torch
 from offpolicy.replay.history import HistoryRing, new_ring
 from offpolicy.replay.layout import HistoryLayout, Layout
 from offpolicy.replay.ring import Ring
@@ -68,7 +67,12 @@ class ReplayBuffer:
         exponent = exponent_of(sampler, priority_exponent)
         layout = Layout(obs_dim, action_dim, critic_dim, fields, episode_fields)
         if history is not None:
-            layout = HistoryLayout(layout, check_history(history, capacity))
+            if (history := check_count("history", history)) >= capacity:
+                raise ValueError(
+                    f"a step with a history of {history} takes {history + 1} observations, and "
+                    f"the capacity is {capacity}; raise it"
+                )
+            layout = HistoryLayout(layout, history)
         ring = new_ring(layout, capacity, None if path is None else Path(path))
         self._attach(ring, device, seed, exponent)
 
@@ -348,7 +352,7 @@ class ReplayBuffer:
         if with_episodes:
             draw.columns |= episode_data.columns(ring, sampler, draw.slots)
         if ring.frames is not None:
-            draw.columns |= gather_frames(ring, draw)
+            draw.columns |= gather_referred(ring, draw)
         return gather(ring, draw)
 
     def _batch(self, rows: np.ndarray, draw: Draw) -> Batch:

@@ -269,9 +269,8 @@ class SavedBuffer:
         except (*DAMAGE, OSError, RuntimeError) as error:
             if fault := machine_fault(error):
                 raise fault from None
-            cause = "it fails its checksum" if "CRC" in str(error) else error
             raise ReplayFileError(
-                f"{self.path} is truncated or corrupt ({cause}); restore it from a copy"
+                f"{self.path} is truncated or corrupt ({error}); restore it from a copy"
             ) from error
 
 

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from offpolicy.replay.layout import OBSERVED, PREVIOUS, HistoryLayout, Layout
-from offpolicy.replay.ring import COMMITTED, COUNTER_BYTES, OLDEST, Ring
+from offpolicy.replay.ring import COMMITTED, COUNTER_BYTES, OLDEST, Referred, Ring
 from offpolicy.shared.segment import Segment
 
+FRAMES = ".frames"  # a column of a batch in the making; no field's name starts with a dot
 FRAME_COUNTERS = slice(4, 8)
 
 
@@ -29,9 +30,56 @@ class HistoryRing(Ring):
         self._bind(layout, capacity, counters, rows)
         self.frames._bind(layout.frame, capacity, counters[FRAME_COUNTERS], frames)
         self._used_until = uses.view(np.int64)  # by a frame's slot: one past that last row
+        self._taken_frames: dict[int, int] = {}  # a source's serials to ours, for the last rows
+
+    @property
+    def guarded(self) -> Ring:
+        """No row is dropped while all frames stay."""
+        return self.frames
+
+    def observed(self, name: str, slots: np.ndarray, newest: bool = False) -> np.ndarray:
+        serials = self.records["next_obs" if name.startswith("next_") else "obs"][slots]
+        if not newest:
+            serials = window_serials(self.frames, serials, self.layout.history)
+        return self.frames.records[name.removeprefix("next_")][self.frames.slots(serials)]
+
+    def as_added(self, slots: np.ndarray) -> np.ndarray:
+        records = np.zeros(len(slots), self.layout.added.dtype)
+        for name, field in self.layout.added.fields.items():
+            in_frames = field.group in OBSERVED
+            records[name] = (
+                self.observed(name, slots, True) if in_frames else self.records[name][slots]
+            )
+        return records
+
+    def referred_to(self, slots: np.ndarray, outcomes: np.ndarray | None) -> Referred:
+        """[2, ..., history]: the windows of the observations, and of the next observations."""
+        following = self.records["next_obs"][slots if outcomes is None else outcomes]
+        newest = np.array([self.records["obs"][slots], following])
+        serials = window_serials(self.frames, newest, self.layout.history)
+        return {FRAMES: (self.frames, self.frames.slots(serials))}
+
+    def take_over(self, source: Ring, rows: np.ndarray) -> None:
+        """Whole windows, also where they reach back to rows that are left behind."""
+        theirs, records, known = source.guarded, self.layout.records(rows), self._taken_frames
+        newest = np.array([records["obs"], records["next_obs"]])
+        wanted = np.unique(window_serials(theirs, newest, self.layout.history)).tolist()
+        places = {serial: known[serial] for serial in wanted if serial in known}
+        new = [serial for serial in wanted if serial not in places]
+        places |= {serial: self.frames.committed + rank for rank, serial in enumerate(new)}
+        frames = theirs.rows[theirs.slots(np.array(new, np.int64))]
+        previous = self.layout.frame.records(frames)[PREVIOUS]
+        # No window reaches past a frame whose predecessor is left behind.
+        links = zip(previous.tolist(), new, strict=True)
+        previous[:] = [places.get(before, places[own]) for before, own in links]
+        self.append_frames(frames)
+        for name in ("obs", "next_obs"):
+            records[name] = [places[serial] for serial in records[name].tolist()]
+        self._taken_frames = places
+        self.append(rows)
 
     def oldest_after(self, count: int) -> int:
-        return self.frames.oldest_after(count * (self.layout.history + 1))
+        return self.frames.oldest_after(count * self.layout.most_per_row)
 
     def append_frames(self, frames: np.ndarray) -> None:
         first = self.frames.committed
@@ -74,28 +122,3 @@ def window_serials(frames: Ring, newest: np.ndarray, length: int) -> np.ndarray:
     for back in range(length - 1, 0, -1):
         serials[..., back - 1] = previous[frames.slots(serials[..., back])]
     return serials
-
-
-def window_slots(ring: Ring, newest: np.ndarray) -> np.ndarray:
-    assert ring.frames is not None
-    return ring.frames.slots(window_serials(ring.frames, newest, ring.layout.history or 1))
-
-
-def observed(ring: Ring, name: str, slots: np.ndarray, newest: bool = False) -> np.ndarray:
-    """One field of these rows' observations, as a batch has it, or only its `newest` frame."""
-    if ring.frames is None:
-        return ring.records[name][slots]
-    serials = ring.records["next_obs" if name.startswith("next_") else "obs"][slots]
-    frame_slots = ring.frames.slots(serials) if newest else window_slots(ring, serials)
-    return ring.frames.records[name.removeprefix("next_")][frame_slots]
-
-
-def single_steps(ring: Ring, slots: np.ndarray) -> np.ndarray:
-    """The rows as a buffer without history would hold them, as records."""
-    records = np.zeros(len(slots), ring.layout.added.dtype)
-    for name, field in ring.layout.added.fields.items():
-        in_frames = field.group in OBSERVED
-        records[name] = (
-            observed(ring, name, slots, True) if in_frames else ring.records[name][slots]
-        )
-    return records

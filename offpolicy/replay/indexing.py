@@ -32,10 +32,9 @@ def serials_at(ring: Ring, index: Any) -> np.ndarray:
 def overwrite(ring: Ring, serials: np.ndarray, values: Any) -> None:
     """Change the named groups, or from flat vectors all of them. Nothing changes on an error."""
     layout = ring.layout
-    if layout.history and not (isinstance(values, Mapping) and OBSERVED.isdisjoint(values)):
-        raise ValueError(
-            "with history, several rows share each observation, so none can be overwritten. Give "
-            "a mapping with only the other fields, such as rewards"
+    if not (isinstance(values, Mapping) and OBSERVED.isdisjoint(values)):
+        layout.require_observations_in_rows(
+            "none can be overwritten. Give a mapping with only the other fields, such as rewards"
         )
     if not isinstance(values, Mapping):
         values = unflatten(layout, to_numpy(values), serials.shape)
@@ -54,8 +53,7 @@ def overwrite(ring: Ring, serials: np.ndarray, values: Any) -> None:
 
 
 def flat_columns(layout: Layout) -> dict[str, slice]:
-    if layout.history:
-        raise ValueError("a buffer with history has no flat vectors; read its rows by index")
+    layout.require_observations_in_rows("it has no flat vectors; read its rows by index")
     groups = ("obs", "next_obs", "actions", "rewards", "dones", "truncated", "critic")
     columns, start = {}, 0
     for field in layout.fields_of(*groups, "next_critic", *layout.extra_groups):

@@ -107,6 +107,8 @@ def _nested(tree: Structure, name: str, columns: Mapping[str, Any]) -> Any:
 
 class Layout(Record):
     history: int | None = None
+    most_per_row = 1  # the capacity that adding one row can take
+    extra_per_episode = 0  # and what a whole episode takes beyond its rows
     version = 1  # of a saved or live buffer with such rows
 
     def __init__(
@@ -189,6 +191,9 @@ class Layout(Record):
         """For each row of a batch."""
         return self.row_bytes
 
+    def require_observations_in_rows(self, remedy: str) -> None:
+        pass
+
     def to_plain(self) -> dict[str, Any]:
         return {name: to_plain(tree) for name, tree in self._declared.items()}
 
@@ -222,13 +227,14 @@ class FrameLayout(Record):
 
 class HistoryLayout(Layout):
     history: int
+    extra_per_episode = 1
     version = 2
 
     def __init__(self, added: Layout, history: int, actions: bool = False) -> None:
         declared: dict[str, Any] = added._declared | {"obs": spec((), np.int64), "critic": None}
         super().__init__(**declared)
         self._added, self.history, self.has_actions = added, history, actions
-        self.frame = FrameLayout(added, actions)
+        self.frame, self.most_per_row = FrameLayout(added, actions), history + 1
 
     @property
     def added(self) -> Layout:
@@ -241,6 +247,9 @@ class HistoryLayout(Layout):
     @property
     def sampled_bytes(self) -> int:
         return self.row_bytes + 2 * self.history * self.frame.row_bytes
+
+    def require_observations_in_rows(self, remedy: str) -> None:
+        raise ValueError(f"with history, several rows share each observation, so {remedy}")
 
     def to_plain(self) -> dict[str, Any]:
         return {"added": self.added.to_plain(), "history": [self.history, self.has_actions]}

@@ -9,7 +9,7 @@ outside the window, and there is nothing to repair.
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -96,8 +96,29 @@ class Ring:
             yield first, piece
             first += len(piece)
 
+    def observed(self, name: str, slots: np.ndarray, newest: bool = False) -> np.ndarray:
+        """One field of these rows' observations, as a batch has it, or only its `newest` step."""
+        return self.records[name][slots]
+
+    def as_added(self, slots: np.ndarray) -> np.ndarray:
+        """The records of these rows, in `layout.added`."""
+        return self.layout.records(self.rows.take(slots, axis=0))
+
+    def referred_to(self, slots: np.ndarray, outcomes: np.ndarray | None) -> "Referred":
+        """What a batch of these rows needs from other rings, by the name of its column."""
+        return {}
+
+    def take_over(self, source: "Ring", rows: np.ndarray) -> None:
+        """Append rows that were copied from `source`, with anything that they refer to."""
+        self.append(rows)
+
+    @property
+    def guarded(self) -> "Ring":
+        """That whose rows a checkpoint's fence guards."""
+        return self
+
     def oldest_after(self, count: int) -> int:
-        """How far adding so many rows may raise `oldest`: with history, that of the frames."""
+        """How far adding so many rows may raise the `oldest` of the guarded ring."""
         return self.committed + count - self.capacity
 
     def append(self, rows: np.ndarray) -> None:
@@ -128,3 +149,6 @@ class Ring:
     def start_at(self, serial: int) -> None:
         """Make a new ring go on with the numbering of a saved one."""
         self._counters[OLDEST] = self._counters[COMMITTED] = serial
+
+
+Referred: TypeAlias = dict[str, tuple[Ring, np.ndarray]]  # a ring, and slots in it

@@ -3,8 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+import torch
+
 from learners.actor_critic import ActorCritic
 from learners.interface import Learner
+from learners.losses.reward_scale import RewardNormalizer, by_octave
+from learners.settings import Settings
 
 OLD_EPSILON = 1e-8
 
@@ -16,6 +21,7 @@ def migrated(content: dict[str, Any]) -> dict[str, Any]:
         if isinstance(state, dict):
             _copy_statistics_to_targets(state)
             _keep_observation_scales(state)
+            _keep_reward_scale(state, Settings(**content["settings"]).gamma)
     return content
 
 
@@ -43,3 +49,12 @@ def _keep_observation_scales(state: dict[str, Any]) -> None:
             and isinstance(sums, dict)
         ):
             sums["squares"] = sums["squares"] + OLD_EPSILON * sums["count"] * (sums["squares"] > 0)
+
+
+def _keep_reward_scale(state: dict[str, Any], gamma: float) -> None:
+    """Only the rewards' mean square was kept. So many rewards of just that size scale alike."""
+    old = state.get(name := "values.normalizer._extra_state", {})
+    if "squares" in old:
+        size = np.sqrt([old["squares"] / old["count"]] if old["squares"] else [])
+        sums = old["count"] * by_octave(size, size * RewardNormalizer(gamma).horizon)
+        state[name] = {"count": old["count"], "sums": torch.tensor(sums, dtype=torch.float64)}

@@ -16,12 +16,12 @@ from offpolicy.shared.fence import Fence
 class ReplayCopy:
     """The rows held when it is made, which must be under the ring's lock. Any thread may write it.
 
-    The fence stands before the oldest row that is still to be copied, until `close`. With history
-    it guards the frames, which are copied last: no row is dropped while all frames stay.
+    The fence stands before the oldest row that is still to be copied, until `close`. The ring
+    that it guards is copied last.
     """
 
     def __init__(self, ring: Ring, sampler: Sampler, fence: Fence, origin: Origin) -> None:
-        self._guarded, self._fence = ring if ring.frames is None else ring.frames, fence
+        self._guarded, self._fence = ring.guarded, fence
         self._snapshot = files.Snapshot.take(ring, sampler, origin._asdict())
         self.nbytes = self._snapshot.nbytes
         fence.move_to(self._guarded.oldest)

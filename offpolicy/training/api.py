@@ -14,11 +14,11 @@ from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.inline import InlineCollection
 from offpolicy.collection.interface import Collection
 from offpolicy.collection.processes import ProcessTransport
-from offpolicy.collection.supervisor import Supervisor
+from offpolicy.collection.supervised import SupervisedCollection
 from offpolicy.config.loading import load
 from offpolicy.console import command_line, say
 from offpolicy.errors import CallbackError, ConfigError, TrainingError
-from offpolicy.evaluation.background import BackgroundEvaluator, evaluates_in_background
+from offpolicy.evaluation.background import BackgroundPlayer
 from offpolicy.extras import require_extra
 from offpolicy.storage import resume_rules
 from offpolicy.storage.kept_presets import kept_presets, presets_to_keep
@@ -105,12 +105,7 @@ def built_run(
         with stop.excusing_crashes():
             collection = _collection(env_setup, stop)
             stack.push(lambda kind, *_: collection.close(patient=kind is not KeyboardInterrupt))
-            background, beside = None, evaluates_in_background(config)
-            if beside and config.env.vectorization == "native":
-                collection.describe()  # if a simulator allows one batch, the collector must get it
-            if beside and not stop():
-                background = evaluator = BackgroundEvaluator(env_setup, stop)
-                stack.push(lambda kind, *_: evaluator.close(patient=kind is not KeyboardInterrupt))
+            background = _background_player(env_setup, collection, stop, stack)
             import torch
 
             from offpolicy.training.build import RunBuilder
@@ -119,9 +114,11 @@ def built_run(
 
             device = choose_device(config.device)
             if info := collection.describe():
-                builder = RunBuilder(config, folder, env_setup, collection, background, stop, stack)
+                builder = RunBuilder(
+                    config, folder, env_setup, collection, background, stop, stack, info
+                )
                 try:
-                    built = builder, builder.build(info, device, on_metrics)
+                    built = builder, builder.build(device, on_metrics)
                 except torch.OutOfMemoryError:
                     raise ConfigError(OUT_OF_MEMORY) from None
         yield built
@@ -147,10 +144,22 @@ def _run(folder: RunFolder, env_setup: EnvSetup, stop: StopRequest, on_metrics: 
 def _collection(env_setup: EnvSetup, stop: StopRequest) -> Collection:
     config = env_setup.config
     if config.collectors.backend == "ray":
-        return Supervisor(RayTransport(config.collectors, stop), env_setup, stop)
+        return SupervisedCollection(RayTransport(config.collectors, stop), env_setup, stop)
     if config.collectors.count:
-        return Supervisor(ProcessTransport(), env_setup, stop)
+        return SupervisedCollection(ProcessTransport(), env_setup, stop)
     return InlineCollection(env_setup, config.seed, stop)
+
+
+def _background_player(
+    env_setup: EnvSetup, collection: Collection, stop: StopRequest, stack: contextlib.ExitStack
+) -> BackgroundPlayer | None:
+    if not env_setup.mode.evaluates_in_background:
+        return None
+    if env_setup.mode.is_batched:
+        collection.describe()  # if a simulator allows one batch, the collector must get it
+    player = BackgroundPlayer(env_setup, stop)
+    stack.push(lambda kind, *_: player.close(patient=kind is not KeyboardInterrupt))
+    return player
 
 
 def _status(run_dir: Path) -> str | None:

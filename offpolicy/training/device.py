@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from learners.acceleration.torch_private import cpu_has_bf16
 from learners.interface import RunnerPlan
-from offpolicy.config.schema import Config
+from offpolicy.config.schema import CollectorsConfig, Config
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError
 
@@ -35,10 +35,10 @@ def choose_device(name: str, key: str = "device") -> torch.device:
     return device
 
 
-def collectors_device(config: Config, simulators: str) -> str:
-    if (name := config.collectors.device) == "auto":
+def collectors_device(collectors: CollectorsConfig, simulators: str) -> str:
+    if (name := collectors.device) == "auto":
         return simulators if simulators.startswith("cuda") and torch.cuda.is_available() else "cpu"
-    if config.collectors.backend != "ray":  # whose nodes have devices of their own
+    if collectors.backend != "ray":  # whose nodes have devices of their own
         choose_device(name, "collectors.device")
     return name
 
@@ -49,12 +49,12 @@ def has_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and cpu_has_bf16()
 
 
-def use_bf16(config: Config, device: torch.device, flops: float) -> bool:
-    if config.precision == "auto":
+def use_bf16(precision: str, device: torch.device, flops: float) -> bool:
+    if precision == "auto":
         return has_bf16(device) and flops >= BF16_WORTHWHILE_FLOPS
-    if config.precision == "bf16" and not has_bf16(device):
+    if precision == "bf16" and not has_bf16(device):
         warn("precision is bf16, which this device only emulates, slowly; fp32 will be faster")
-    return config.precision == "bf16"
+    return precision == "bf16"
 
 
 def runner_plan(config: Config, updates: int, flops: float, threaded: bool) -> RunnerPlan:

@@ -9,23 +9,15 @@ from dataclasses import dataclass
 import torch
 
 from collectors.errors import UnusableEnvError
-from offpolicy.collection.interface import Collection
-from offpolicy.collection.pacer import Pacer
-from offpolicy.config.schema import Config
-from offpolicy.console import say, warn
+from offpolicy.console import warn
 from offpolicy.errors import CallbackError, TrainingError
 from offpolicy.evaluation.evaluator import Evaluation
-from offpolicy.monitoring.metrics import MetricsTracker
-from offpolicy.monitoring.progress import ProgressBar, advice
-from offpolicy.storage.checkpoints import Checkpoints, not_saved
+from offpolicy.storage.checkpoints import not_saved
 from offpolicy.storage.run_folder import Summary
 from offpolicy.tracing import Tracer
-from offpolicy.training.clock import Clock
 from offpolicy.training.milestones import Milestones
-from offpolicy.training.records import Recorder
-from offpolicy.training.stop import StopRequest
 from offpolicy.training.threads import ThreadBudget
-from offpolicy.training.updater import DivergedError, Updater
+from offpolicy.training.updater import DivergedError
 
 OUT_OF_MEMORY = (
     "the device ran out of memory. Lower algo.batch_size or algo.hidden; or, if the replay is "
@@ -39,18 +31,15 @@ class CheckpointError(TrainingError):
 
 @dataclass
 class Run:
-    config: Config
-    stop: StopRequest
-    collection: Collection
-    pacer: Pacer
-    clock: Clock
-    updater: Updater
     milestones: Milestones
-    recorder: Recorder
-    metrics: MetricsTracker
-    checkpoints: Checkpoints
-    progress: ProgressBar
     threads: ThreadBudget
+    can_grow: bool  # whether there could be more envs
+
+    def __post_init__(self) -> None:
+        milestones, recorder = self.milestones, self.milestones.recorder
+        self.stop, self.collection, self.recorder = milestones.stop, milestones.collection, recorder
+        self.pacer, self.clock, self.updater = recorder.pacer, recorder.clock, recorder.updater
+        self.checkpoints = milestones.state.checkpoints
 
     def to_end(self) -> Summary:
         began = self.stop.seconds
@@ -68,10 +57,9 @@ class Run:
         finished = summary.reason in ("total_steps", "stop_return")
         summary.status = "finished" if finished else "interrupted"
         summary.write()
-        self.progress.close()
+        self.recorder.progress.close()
         if finished or summary.reason == "max_seconds":
-            waits = self.metrics.learner_waited, self.metrics.collectors_waited
-            say(advice(self.config, self.stop.seconds - began, *waits))
+            self.recorder.last_words(self.stop.seconds - began, self.can_grow)
         return summary
 
     def trace(self, tracer: Tracer) -> None:
@@ -91,7 +79,7 @@ class Run:
             self.threads.adjust()
             over, available = self.pacer.collection_over, clock.available
             caught_up = clock.caught_up(updater.updates)
-            self.progress.advance(caught_up)
+            self.recorder.progress.advance(caught_up)
             milestone = self.milestones.next_step or math.inf
             owed = clock.updates_due(int(min(available, milestone))) - updater.updates
             if owed > 0:
@@ -110,7 +98,7 @@ class Run:
         start = time.monotonic()
         self.updater.flush()
         self.collection.wait()
-        self.metrics.learner_waited += time.monotonic() - start
+        self.recorder.metrics.learner_waited += time.monotonic() - start
 
     def _let_collectors_on(self) -> None:
         self.updater.publish(self.pacer.steps_covered(self.updater.updates))
@@ -124,7 +112,7 @@ class Run:
             trained = self._loop()
             # A finished run that is resumed has its last record already.
             step = self.clock.available
-            due = trained and self.config.eval.episodes and step > self.recorder.step
+            due = trained and self.milestones.evaluates and step > self.recorder.step
             evaluation = self.milestones.evaluate(step) if due else None
             complete = trained and not (due and evaluation is None)
         self.collection.close()

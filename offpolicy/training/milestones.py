@@ -3,17 +3,15 @@
 from dataclasses import dataclass, field
 
 from offpolicy.collection.interface import Collection, EnvInfo
-from offpolicy.config.schema import Config, run_length
-from offpolicy.config.simulators import evaluation_borrows, finishes_episodes
+from offpolicy.config.modes import Mode
+from offpolicy.config.schema import Config
 from offpolicy.console import say, warn
 from offpolicy.evaluation.evaluator import Evaluation, Evaluator, PolicySnapshot, cut_warning
 from offpolicy.monitoring.metrics import evaluation_values
 from offpolicy.storage.best import BestPolicy
-from offpolicy.storage.checkpoints import Checkpoints
 from offpolicy.training.records import Recorder
 from offpolicy.training.state import RunState
 from offpolicy.training.stop import StopRequest
-from offpolicy.training.updater import Updater
 
 
 def intervals_for(config: Config, info: EnvInfo) -> dict[str, int]:
@@ -26,9 +24,9 @@ def intervals_for(config: Config, info: EnvInfo) -> dict[str, int]:
 def _evaluation_interval(config: Config, info: EnvInfo) -> int:
     """Borrowing a batch cuts its episodes, and training must still see how they end."""
     every, envs = config.eval.every, info.num_envs * max(config.collectors.count, 1)
-    if not (0 < every < config.train.total_steps and evaluation_borrows(config)):
+    if not (0 < every < config.train.total_steps and Mode.of(config).evaluation_borrows):
         return every
-    if finishes_episodes(config, info.num_envs):
+    if info.finishes_episodes:
         return every
     cause = (
         "evaluation borrows the collector's envs and cuts their episodes, which with "
@@ -47,26 +45,28 @@ class Milestones:
     config: Config
     stop: StopRequest
     state: RunState
-    updater: Updater
     recorder: Recorder
     evaluator: Evaluator
     best: BestPolicy
-    checkpoints: Checkpoints
     collection: Collection
     intervals: dict[str, int]
     _warned_of_cut: bool = field(default=False, init=False)
     _checkpoint_due: bool = field(default=False, init=False)
 
     @property
+    def evaluates(self) -> bool:
+        return self.config.eval.episodes > 0
+
+    @property
     def next_step(self) -> int | None:
         """None if only the end is left."""
         intervals = filter(None, self.intervals.values())
         step = min((self.recorder.step // every + 1) * every for every in intervals)
-        return step if step < run_length(self.config) else None
+        return step if step < self.recorder.clock.length else None
 
     def begin(self) -> None:
         """Take up the evaluation that a resumed run had not finished."""
-        if self.state.pending is not None and self.config.eval.episodes:
+        if self.state.pending is not None and self.evaluates:
             self.evaluator.submit(self.state.pending)
             if not self.evaluator.in_background:
                 self.await_pending()
@@ -87,10 +87,10 @@ class Milestones:
             self.record(step, None)
         elif not self._evaluate_and_record(step):
             return  # stopped half way; a resumed run evaluates here
-        self.checkpoints.report_failure(wait=False)
+        self.state.checkpoints.report_failure(wait=False)
         # While a large one is still being written, the next waits for a later milestone.
         self._checkpoint_due |= "checkpoint" in due
-        if self._checkpoint_due and not (self.stop() or self.checkpoints.busy):
+        if self._checkpoint_due and not (self.stop() or self.state.checkpoints.busy):
             self._checkpoint_due = False
             self.save()
 
@@ -112,7 +112,7 @@ class Milestones:
             self.recorder.record(step, self._judge(evaluation), evaluation.clip)
 
     def save(self) -> None:
-        self.updater.require_finite()
+        self.recorder.updater.require_finite()
         self.best.save()
         self.state.save()
 
@@ -127,7 +127,7 @@ class Milestones:
         return evaluation is not None
 
     def _submit(self, step: int) -> PolicySnapshot:
-        self.updater.flush()
+        self.recorder.updater.flush()
         self.evaluator.submit(snapshot := self.state.snapshot(step))
         return snapshot
 
@@ -147,10 +147,11 @@ class Milestones:
 
     def _judge(self, evaluation: Evaluation) -> dict[str, float]:
         """Its scores, which may make the policy the best, or end the run."""
-        if not self._warned_of_cut and (message := cut_warning(evaluation.episodes)):
+        if not self._warned_of_cut and (message := cut_warning(evaluation.played.episodes)):
             self._warned_of_cut = True
             warn(message)
-        scores = evaluation_values(evaluation.episodes, bool(self.config.env.intervention_key))
+        scores = evaluation_values(evaluation.played)
+        scores |= self.recorder.diagnosis.of_evaluation(evaluation.played)
         if (score := scores.get("eval/mean_reward")) is not None:
             self.best.offer(score, evaluation.snapshot.content)
             goal = self.config.train.stop_return

@@ -14,20 +14,22 @@ from collectors.envs.describe import (
 )
 from collectors.support.machine import available_memory, format_bytes, round_down
 from collectors.support.tree import map_leaves
-from learners.interface import DEMOS, Batch
-from learners.networks.shared import can_share
+from learners.interface import Batch
 from learners.networks.size import Size
 from offpolicy.algorithms import check_users_code, learner_size
 from offpolicy.collection.interface import EnvInfo
-from offpolicy.config.demos import has_demos
+from offpolicy.config.demos import idle_settings
 from offpolicy.config.observations import history_overflow
-from offpolicy.config.schema import Config, learner_settings
+from offpolicy.config.schema import Config
+from offpolicy.console import warn
 from offpolicy.errors import ConfigError
 from offpolicy.replay.batches import as_batch
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.sampling.hindsight import goal_fields
 from offpolicy.training.disk import check_live_file
-from offpolicy.training.rings import layout_for
+from offpolicy.training.stores.sources import needs_of
+from offpolicy.training.stores.store import layout_for
+from offpolicy.training.stores.stores import Stores
 
 INDEX_BYTES, PRIORITY_BYTES = 48, 9  # for each row, in the learner's process
 RESERVE_BYTES = 200_000_000  # for the libraries' own growth
@@ -44,12 +46,6 @@ STATEFUL_WRAPPERS = {
 def check_config_fits(config: Config, info: EnvInfo) -> Size:
     """Returns the size of the learner, which it has to count."""
     spaces, layout = info.spaces, layout_for(info.spaces)
-    if config.algo.shared_encoder and not can_share(spaces, learner_settings(config)):
-        raise ConfigError(
-            "algo.shared_encoder has the critics train the actor's encoder, so they must see just "
-            f"what it reads, but the env has {spaces}. Set algo.shared_encoder=false, or correct "
-            "env.critic_keys"
-        )
     size = learner_size(config, spaces)
     if info.num_envs > config.replay.capacity:
         raise ConfigError(f"replay.capacity is below the env's num_envs ({info.num_envs})")
@@ -61,23 +57,34 @@ def check_config_fits(config: Config, info: EnvInfo) -> Size:
         except ValueError as error:
             raise ConfigError(f"replay.hindsight is set, but {error}") from None
     check_memory(config, layout, size)
-    check_live_file(config, layout.stored_bytes)
-    check_users_code(config, spaces, partial(_example_batch, config, layout_for(spaces.windowed)))
+    check_live_file(config.replay, layout.stored_bytes)
+    check_users_code(config, spaces, partial(_example_batch, config, info))
     return size
 
 
-def _example_batch(config: Config, layout: Layout) -> Batch:
+def _example_batch(config: Config, info: EnvInfo) -> Batch:
     """Zeros, with the columns that the run's batches will have."""
-    rows, algo = config.algo.batch_size, config.algo
+    rows, algo, layout = config.algo.batch_size, config.algo, layout_for(info.spaces.windowed)
     names = ["weights"] * (config.replay.sampler == "prioritized") + ["discounts"] * (
         algo.n_step > 1
     )
-    columns = {name: torch.ones(rows) for name in names + [DEMOS] * has_demos(config)}
+    columns = {name: torch.ones(rows) for name in names}
+    columns |= Stores(config, needs_of(config, info)).further_columns(rows)
     batch = as_batch(layout, np.zeros((rows, layout.row_bytes), np.uint8), columns)
     return map_leaves(torch.Tensor.contiguous, batch)
 
 
-def env_warnings(config: Config, info: EnvInfo, options: SpaceOptions) -> Iterator[str]:
+def tell_of_env(config: Config, info: EnvInfo, options: SpaceOptions, is_stored: bool) -> None:
+    """A run that is stored must still go on, whatever a new one is refused for."""
+    for message in _env_warnings(config, info, options):
+        warn(message)
+    for problem in _undeployable(info, options):
+        if not is_stored:
+            raise ConfigError(problem)
+        warn(problem)
+
+
+def _env_warnings(config: Config, info: EnvInfo, options: SpaceOptions) -> Iterator[str]:
     yield from info.warnings
     for check in (stand_in_warning, flattened_image_warning):
         if message := check(info.spaces, options):
@@ -87,13 +94,12 @@ def env_warnings(config: Config, info: EnvInfo, options: SpaceOptions) -> Iterat
             f"env.num_envs asks for {config.env.num_envs} envs, but the env built {info.num_envs}. "
             "Have its constructor take num_envs, or set the count in env.kwargs"
         )
-    if config.algo.bc_weight and not has_demos(config):
-        yield "algo.bc_weight has nothing to imitate; set demos.path or env.intervention_key"
+    yield from idle_settings(config)
     if message := _frame_stack_hint(config, info):
         yield message
 
 
-def undeployable(info: EnvInfo, options: SpaceOptions) -> Iterator[str]:
+def _undeployable(info: EnvInfo, options: SpaceOptions) -> Iterator[str]:
     """Why the policy could not be used outside this run."""
     if message := privileged_problem(info.spaces, options):
         yield message

@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from offpolicy.collection.pacer import Pacer
-from offpolicy.config.schema import Config
+from offpolicy.console import say, warn
 from offpolicy.errors import CallbackError
 from offpolicy.monitoring.metrics import MetricsTracker
-from offpolicy.monitoring.progress import ProgressBar
+from offpolicy.monitoring.progress import ProgressBar, advice
 from offpolicy.monitoring.trackers import Trackers
 from offpolicy.monitoring.writers import LogWriter
 from offpolicy.replay.ring import Ring
 from offpolicy.storage.run_folder import Summary
 from offpolicy.training.clock import Clock
+from offpolicy.training.diagnosis import Diagnosis
 from offpolicy.training.stop import StopRequest
 from offpolicy.training.updater import Updater
 
@@ -35,7 +36,8 @@ class Record(NamedTuple):
 class Recorder:
     """Records go out in step order, so one that waits for its scores holds back those after it."""
 
-    config: Config
+    collectors: int
+    action_repeat: int
     run_dir: Path
     stop: StopRequest
     ring: Ring
@@ -43,6 +45,7 @@ class Recorder:
     clock: Clock
     updater: Updater
     metrics: MetricsTracker
+    diagnosis: Diagnosis
     on_metrics: OnMetrics | None
     step: int = field(default=0, init=False)  # of the last record
     eval_return: float | None = field(default=None, init=False)
@@ -52,7 +55,7 @@ class Recorder:
 
     def begin(self, logs: LogWriter, trackers: Trackers, progress: ProgressBar) -> None:
         """Once the run is restored, since the logs are cut back to the restored step."""
-        self._logs, self._trackers, self._progress = logs, trackers, progress
+        self._logs, self._trackers, self.progress = logs, trackers, progress
         self._first_step, self._before = self.step, self._counters()
 
     @property
@@ -91,7 +94,8 @@ class Recorder:
     def hold(self, step: int) -> None:
         self.updater.flush()
         self.step = step
-        self._held.append(Record(step, self.seconds, self.metrics.take() | self._pacing_values()))
+        values = self.metrics.take() | self.diagnosis.of_learner() | self._pacing_values()
+        self._held.append(Record(step, self.seconds, values))
 
     def release_all(self) -> None:
         while self._held:
@@ -109,7 +113,7 @@ class Recorder:
         self._write(Record(step, seconds, values))
         if clip:
             self._logs.write_clip(step, clip)
-        self._progress.note(step, values)
+        self.progress.note(step, values)
         if scores or self.seconds >= self._summary_due:
             self._summary_due = self.seconds + SUMMARY_SECONDS
             with contextlib.suppress(OSError):  # the logs have warned of a full disk
@@ -122,6 +126,12 @@ class Recorder:
                 raise CallbackError from error
             if verdict is not None and not verdict:
                 self.stop.ask("on_metrics")
+
+    def last_words(self, seconds: float, can_grow: bool) -> None:
+        waits = self.metrics.learner_waited, self.metrics.collectors_waited
+        say(advice(self.collectors, can_grow, seconds, *waits))
+        for message in self.diagnosis.last_words():
+            warn(message)
 
     def _write(self, record: Record) -> None:
         self._logs.write(*record)
@@ -136,7 +146,7 @@ class Recorder:
         seconds, updates, learner_waited, collectors_waited = (
             new - old for new, old in zip(self._before, before, strict=True)
         )
-        collectors = max(self.config.collectors.count, 1)
+        collectors = max(self.collectors, 1)
         first, env_steps = map(self.clock.env_steps_at, (self._first_step, self.step))
         values = {
             "time/fps": (env_steps - first) / self.stop.seconds,
@@ -147,9 +157,8 @@ class Recorder:
             "pacing/learner_waiting": min(learner_waited / seconds, 1.0),
             "pacing/collectors_waiting": min(collectors_waited / collectors / seconds, 1.0),
         }
-        if self.clock.offline:
-            values["time/env_steps"] = env_steps
-        if (repeat := self.config.env.action_repeat) > 1:
+        values |= self.clock.values(self.step)
+        if (repeat := self.action_repeat) > 1:
             values["time/frames"] = env_steps * repeat
         if (ratio := self.pacer.achieved_ratio(self.updater.updates)) is not None:
             values["pacing/updates_per_step"] = ratio

@@ -9,15 +9,10 @@ from collectors.envs.spaces import Spaces
 from learners.acting.policy import packed_weights
 from learners.interface import Learner
 from offpolicy.config.schema import Config
-from offpolicy.datasets.interface import Origin
 from offpolicy.evaluation.evaluator import PolicySnapshot
-from offpolicy.shared.fence import Fence
 from offpolicy.storage.checkpoints import Checkpoints
 from offpolicy.storage.format import policy_content
-from offpolicy.storage.replay_copy import ReplayCopy
-from offpolicy.storage.run_folder import REPLAY
-from offpolicy.training.demos.rings import DemoRings
-from offpolicy.training.rings import Replay
+from offpolicy.training.stores.stores import Stores
 
 
 class Stateful(Protocol):
@@ -31,11 +26,8 @@ class Stateful(Protocol):
 class RunState:
     config: Config
     spaces: Spaces
-    origin: Origin
     learner: Learner
-    replay: Replay
-    demos: DemoRings
-    fence: Fence
+    stores: Stores
     checkpoints: Checkpoints
     parts: list[Stateful]
     pending: PolicySnapshot | None = field(default=None, init=False)  # it is being evaluated
@@ -51,16 +43,14 @@ class RunState:
         content = self._policy_content() | {"learner": self.learner.state_dict()}
         if self.earned is not None:  # the learner has moved on since
             content["policy"] = self.earned.content["policy"]
-        ring, sampler = self.replay.ring, self.replay.sampler
-        with ring.lock:  # one hold, so that the counters are those of the rows
-            self.demos.catch_up()
+        with self.stores.replay.ring.lock:  # one hold, so that the counters are those of the rows
+            for store in self.stores:
+                store.catch_up()
             run = {key: value for part in self.parts for key, value in part.state_dict().items()}
-            rings = {}
-            if self.config.checkpoint.replay:
-                rings[REPLAY] = ReplayCopy(ring, sampler, self.fence, self.origin)
+            rows = {store.file: store.copy() for store in self.stores if store.file}
         if (pending := self.pending) is not None:
             run["pending"] = pending._asdict() | {"weights": torch.from_numpy(pending.weights)}
-        self.checkpoints.save(content | {"run": run}, rings | self.demos.copies())
+        self.checkpoints.save(content | {"run": run}, rows)
 
     def load_state_dict(self, run: dict[str, Any]) -> None:
         """The learner and the rows are restored when they are made."""

@@ -9,12 +9,12 @@ import contextlib
 import math
 import os
 import time
+from typing import Literal
 
 import psutil
 import torch
 
 from collectors.support.machine import allowed_cpus, usable_cores
-from offpolicy.config.schema import Config
 
 FLOPS_PER_THREAD = 5e7  # with less of an update than this, a thread costs more than it saves
 MAX_THREADS = 16
@@ -29,16 +29,14 @@ def free_threads(cores: int, cpus: int, own_load: float, foreign_load: float) ->
 
 
 class ThreadBudget:
-    def __init__(self, config: Config, flops: float) -> None:
+    def __init__(self, threads: int | Literal["auto"], is_inline: bool, flops: float) -> None:
         self._cores, self._cpus = usable_cores(), allowed_cpus()
         useful = min(max(int(flops / FLOPS_PER_THREAD), 1), MAX_THREADS)
         if (variable := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
             useful = min(useful, max(int(variable), 1))
-        self.max_threads = min(useful, self._cores) if config.threads == "auto" else config.threads
+        self.max_threads = min(useful, self._cores) if threads == "auto" else threads
         # An inline run must repeat bit for bit, and sums depend on the number of threads.
-        self._adapts = (
-            self.max_threads > 1 and config.threads == "auto" and config.collectors.count > 0
-        )
+        self._adapts = self.max_threads > 1 and threads == "auto" and not is_inline
         self._before = self._measure() if self._adapts else (0.0, 0.0, 0.0, 0.0)
         torch.set_num_threads(self.max_threads)
 

@@ -9,27 +9,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from collectors.envs.adapter import Envs
 from collectors.envs.episodes import Episode, as_episodes
 from collectors.envs.single import trials
 from collectors.envs.spaces import Part, Spaces
 from collectors.exploration import Exploration
 from collectors.support.machine import available_memory, format_bytes
+from collectors.support.tree import dotted, leaves, map_leaves
 from offpolicy.algorithms import learner_size
 from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.failures import attribute_errors_to
 from offpolicy.config.loading import load
 from offpolicy.config.schema import Config
-from offpolicy.config.simulators import one_per_process
 from offpolicy.console import warn
 from offpolicy.storage import resume_rules
 from offpolicy.storage.kept_presets import kept_presets
 from offpolicy.storage.run_folder import RunFolder, nearest_folder
 from offpolicy.training.api import built_run
 from offpolicy.training.preflight import memory_needed
-from offpolicy.training.rings import layout_for
 from offpolicy.training.stop import StopRequest
+from offpolicy.training.stores.store import layout_for
 
+RANGE_STEPS, MAX_LISTED_INPUTS = 500, 150
 SPEED_SECONDS = 2.0
 REPEAT_STEPS, REPEAT_SECONDS = 20, 0.5
 
@@ -46,12 +49,12 @@ def try_config(sources: Sequence[Any]) -> Iterator[Finding]:
         yield from _spaces(envs.spaces.windowed)
         with attribute_errors_to("the env"):
             first, _ = _play(envs, REPEAT_STEPS, REPEAT_SECONDS)
-            speed = list(_speed(envs, config))
-            if one_per_process(config):
+            speed = [*_speed(envs, config), *_ranges(envs)]
+            if env_setup.mode.one_per_process:
                 again, _ = _play(envs, len(first), math.inf)
         yield from speed
     with attribute_errors_to("the env"):
-        if not one_per_process(config):
+        if not env_setup.mode.one_per_process:
             with closing(env_setup.build()) as fresh:
                 again, _ = _play(fresh, len(first), math.inf)
         repeats = trials.same_values(first, again)
@@ -122,6 +125,22 @@ def _speed(envs: Envs, config: Config) -> Iterator[Finding]:
         warn(
             "the env has no known time limit; if its episodes never end, set env.max_episode_steps"
         )
+
+
+def _ranges(envs: Envs) -> Iterator[Finding]:
+    """Of each input under random actions, or for a large part of all its inputs together."""
+    outcomes, _ = _play(envs, RANGE_STEPS, REPEAT_SECONDS)
+    views = map_leaves(lambda *steps: np.concatenate(steps), *(views for views, _ in outcomes))
+    for path, values in leaves(views):
+        values = values.reshape(len(values), -1)
+        if values.shape[1] > MAX_LISTED_INPUTS:
+            yield f"range of {dotted(*path)}", f"{values.min():.3g} to {values.max():.3g}"
+            continue
+        ends = enumerate(zip(values.min(0), values.max(0), strict=True))
+        texts = [f"[{index}] {low:.3g} to {high:.3g}".ljust(23) for index, (low, high) in ends]
+        for first in range(0, len(texts), 3):
+            label = "" if first else f"range of {dotted(*path)}"
+            yield label, " ".join(texts[first : first + 3]).rstrip()
 
 
 def _memory(config: Config, spaces: Spaces) -> Iterator[Finding]:

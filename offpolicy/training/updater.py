@@ -18,7 +18,7 @@ from offpolicy.monitoring.metrics import MetricsTracker
 from offpolicy.monitoring.timeline import time_on_device
 from offpolicy.shared.weights import WeightsBoard
 from offpolicy.tracing import Tracer
-from offpolicy.training.batch_source import Batches
+from offpolicy.training.stores.batch_source import Batches
 from offpolicy.transfer.readback import Readback
 
 POLL_SECONDS = 0.05
@@ -47,6 +47,7 @@ class Updater:
         self._unused_plan: RunnerPlan | None = None
         self._acceleration: Acceleration | None = None
         self._update_block = learner.update_block
+        self.last_block: Batch | None = None
         self.inside_update = False  # stays set if an exception leaves the learner half updated
 
     @property
@@ -68,6 +69,7 @@ class Updater:
             self._source.observe_new_rows(self._learner.observe)
             self.inside_update = False
         batches, keys = self._source.sample_block(wanted, progress)
+        self.last_block = batches
         self._accelerate(batches, while_waiting)
         self._set_progress(progress)
         before, self.inside_update = self.updates, True

@@ -7,11 +7,12 @@ import numpy as np
 from torch import Tensor
 
 from learners.interface import Batch
-from offpolicy.replay.batches import FRAMES, as_batch, gather, gather_frames, typed
+from offpolicy.replay.batches import as_batch, gather, typed
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampling.sampler import Draw
 
 ALIGNMENT = 64
+ROWS = ".rows"  # no field's name starts with a dot
 
 
 class Transfer(Protocol):
@@ -50,24 +51,28 @@ class PackedBatch:
 
 
 class PackedRowBatch(PackedBatch):
-    """A draw's rows and any frames, gathered on the host, with its columns."""
+    """A draw's rows and what they refer to, gathered on the host, with its columns."""
 
     def __init__(self, ring: Ring, draw: Draw) -> None:
-        self._ring, self._draw, layout = ring, draw, ring.layout
-        self._shape = (*draw.slots.shape, layout.row_bytes)
-        self._row_bytes = draw.slots.size * layout.row_bytes
-        self._frame_span = slice(self._row_bytes, draw.slots.size * layout.sampled_bytes)
-        self._frame_shape = (2, *draw.slots.shape, layout.history or 0, -1)
-        super().__init__(self._frame_span.stop, draw.columns)
+        self._ring, self._draw = ring, draw
+        self._referred = ring.referred_to(draw.slots, draw.outcome_slots)
+        self._places: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        end = 0
+        for name, (one, slots) in {ROWS: (ring, draw.slots), **self._referred}.items():
+            span = slice(end, end := end + slots.size * one.layout.row_bytes)
+            self._places[name] = span, (*slots.shape, one.layout.row_bytes)
+        super().__init__(end, draw.columns)
 
     def pack(self, raw: np.ndarray) -> None:
-        gather(self._ring, self._draw, raw[: self._row_bytes].reshape(self._shape))
-        if self._ring.layout.history:
-            gather_frames(self._ring, self._draw, raw[self._frame_span].reshape(self._frame_shape))
+        places = self._views(raw)
+        gather(self._ring, self._draw, places[ROWS])
+        for name, (other, slots) in self._referred.items():
+            other.rows.take(slots, axis=0, out=places[name], mode="clip")
         super().pack(raw)
 
     def batch(self, raw: Tensor) -> dict[str, Any]:
-        rows, columns = raw[: self._row_bytes].view(self._shape), self.unpack(raw)
-        if self._ring.layout.history:
-            columns[FRAMES] = raw[self._frame_span].view(self._frame_shape)
-        return as_batch(self._ring.layout, rows, columns)
+        columns = self.unpack(raw) | self._views(raw)
+        return as_batch(self._ring.layout, columns.pop(ROWS), columns)
+
+    def _views(self, raw: Any) -> dict[str, Any]:
+        return {name: raw[span].reshape(shape) for name, (span, shape) in self._places.items()}

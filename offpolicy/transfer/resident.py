@@ -8,7 +8,7 @@ import torch
 
 from learners.blocks import LazyBatch
 from learners.interface import Batch
-from offpolicy.replay.batches import FRAMES, as_batch, frame_slots
+from offpolicy.replay.batches import as_batch
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampling.sampler import Draw
 from offpolicy.transfer.staging import Staging
@@ -52,29 +52,30 @@ class Mirror:
 class ResidentTransfer:
     def __init__(self, ring: Ring, streams: Streams) -> None:
         self._ring, self._staging = ring, Staging(streams)
-        self._mirrors = [Mirror(one, streams) for one in (ring, ring.frames) if one is not None]
+        referred = ring.referred_to(np.zeros(0, np.int64), None)
+        self._mirrors = {SLOTS: Mirror(ring, streams)}  # by the column that has slots in it
+        self._mirrors |= {name: Mirror(other, streams) for name, (other, _) in referred.items()}
 
     def prepare(self) -> None:
-        for mirror in self._mirrors:
+        for mirror in self._mirrors.values():
             mirror.prepare()
         self._staging.wait_for_slot()
 
     def start(self, draw: Draw) -> Callable[[], Batch]:
         """The gather is left to whoever reads the batch, so that a CUDA graph can hold it."""
-        for mirror in self._mirrors:
+        for mirror in self._mirrors.values():
             mirror.catch_up()
         arrays = draw.columns | {SLOTS: draw.slots}
         if draw.outcome_slots is not None:
             arrays[OUTCOME_SLOTS] = draw.outcome_slots
-        if self._ring.layout.history:
-            arrays[FRAMES] = frame_slots(self._ring, draw)
+        for name, (_, slots) in self._ring.referred_to(draw.slots, draw.outcome_slots).items():
+            arrays[name] = slots
         return partial(LazyBatch, self._staging.send_columns(arrays), self._gather)
 
     def _gather(self, sources: Batch) -> Batch:
-        layout, columns, mirrored = self._ring.layout, dict(sources), self._mirrors[0].rows
-        rows = mirrored[columns.pop(SLOTS)]
+        layout, columns = self._ring.layout, dict(sources)
+        columns |= {name: mirror.rows[columns[name]] for name, mirror in self._mirrors.items()}
+        rows, mirrored = columns.pop(SLOTS), self._mirrors[SLOTS].rows
         if OUTCOME_SLOTS in columns:
             rows[..., layout.outcome] = mirrored[columns.pop(OUTCOME_SLOTS), layout.outcome]
-        if layout.history:
-            columns[FRAMES] = self._mirrors[1].rows[columns[FRAMES]]
         return as_batch(layout, rows, columns)

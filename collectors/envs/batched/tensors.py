@@ -10,7 +10,6 @@ from collectors.envs.checks import info_entry
 from collectors.envs.infos import (
     FIGURES,
     FINAL_INFO,
-    SUCCESS_KEYS,
     figures_in,
     final_obs_in,
     is_listed,
@@ -59,7 +58,7 @@ class TensorLink:
         from collectors.envs.env_units import EnvUnits
 
         self._torch, self._spaces, self._count = torch, spaces, count
-        self._info_keys = (*SUCCESS_KEYS, *info_keys)
+        self._info_keys = info_keys
         self.device, self._remote = example.device, not example.is_cpu
         self._units = EnvUnits(spaces).to(self.device)
 

@@ -1,6 +1,7 @@
 """Short experiments on envs that are thrown away afterwards."""
 
 import copy
+import resource
 import time
 from collections.abc import Callable
 from typing import Any
@@ -22,12 +23,17 @@ def waiting_share(env: Env) -> float:
     deadline = time.perf_counter() + 0.1
     while len(shares) < 21 and time.perf_counter() < deadline:
         action = env.action_space.sample()
-        start, start_cpu = time.perf_counter(), time.process_time()
+        start, start_cpu, waits = time.perf_counter(), time.process_time(), _waits()
         _, _, terminated, truncated, _ = env.step(action)
-        shares.append(1 - (time.process_time() - start_cpu) / (time.perf_counter() - start))
+        share = 1 - (time.process_time() - start_cpu) / (time.perf_counter() - start)
+        shares.append(share * (_waits() > waits))  # on a busy machine, any step queues for a core
         if terminated or truncated:
             env.reset()
     return float(np.median(shares))
+
+
+def _waits() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
 
 
 def share_state(env: Env, other: Env) -> bool | None:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from collectors.support.tree import map_leaves, to_numpy, undotted
-from offpolicy.replay.history import observed
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.ring import Ring
 
@@ -57,7 +56,7 @@ class Relabelling:
 
         def goals(name: str, slots: np.ndarray) -> Any:
             return undotted(
-                {leaf[1:]: observed(ring, name + leaf, slots, True) for leaf in fields.leaves}
+                {leaf[1:]: ring.observed(name + leaf, slots, True) for leaf in fields.leaves}
             )
 
         self._chosen, self._steps = chosen, len(window)
@@ -71,9 +70,9 @@ class Relabelling:
         for name in fields.desired:
             slots = window[-1 if name.startswith("next_") else 0]
             for leaf in fields.leaves:
-                column = self.goal_columns[name + leaf] = observed(ring, name + leaf, slots)
-                goal = observed(ring, fields.achieved + leaf, future_slots, newest=True)
-                column[chosen] = goal[:, None] if ring.layout.history else goal
+                column = self.goal_columns[name + leaf] = ring.observed(name + leaf, slots)
+                goal = ring.observed(fields.achieved + leaf, future_slots, newest=True)
+                column[chosen] = np.expand_dims(goal, tuple(range(1, 1 + column.ndim - goal.ndim)))
 
     def pay(self, rewards: np.ndarray, compute_reward: GoalFunction) -> None:
         """Rewrite the chosen columns of `rewards`, which is [steps, rows]."""

@@ -95,5 +95,5 @@ def test_the_mask_for_all_four_pairs_of_flags(make, kind):
 @pytest.mark.parametrize(("max_steps", "expected"), [(100, [2, 20, 2, 20]), (5, [2, 5, 2, 5])])
 def test_evaluation_counts_each_env_equally(mode, max_steps, expected):
     envs = Envs(two_counters(mode, lengths=(2, 20)), SpaceOptions(), StepOptions())
-    played = evaluate(envs, np.zeros_like, EvaluationPlan(4, max_steps, seed=0))
+    played = evaluate(envs, np.zeros_like, EvaluationPlan(4, max_steps, seed=0)).episodes
     assert [episode.total_reward for episode in played] == expected

@@ -16,7 +16,7 @@ from tests.helpers import Command, small_run, small_words, stored_replay
     ("settings", "count"),
     [
         ("collectors.count=0", 4),
-        pytest.param("collectors.count=2", 6, marks=pytest.mark.slow),
+        pytest.param("collectors.count=2", 8, marks=pytest.mark.slow),
         pytest.param("env={vectorization: shmem, workers: 2}", 4, marks=pytest.mark.slow),
     ],
 )
@@ -31,7 +31,7 @@ def test_each_env_gets_an_index_and_a_seed_of_its_own(settings, count):
 
     first, resumed = built(), built("resume=true", "train.total_steps=160")
     assert list(first) == list(resumed) == list(range(count))
-    assert len({*first.values(), *resumed.values()}) == 2 * count - 2  # evaluation's stay
+    assert len({*first.values(), *resumed.values()}) == count + count // 2  # evaluation's stay
     if count == 4:
         assert built("run_dir=again") == first
 

@@ -122,8 +122,7 @@ def test_minus_one_zero_and_one_are_low_middle_and_high():
         ),
         (BOX, spaces.Box(-LARGEST, LARGEST, (1,)), [], "dimension 0 is unbounded"),
         (BOX, BOX, ["env.action_high=2"], "within the env's"),
-        (BOX, spaces.Discrete(2), ["td3"], "td3.*Discrete.*algo.name=sac"),
-        (BOX, spaces.MultiDiscrete([2, 2]), [], "MultiDiscrete.*Box or Discrete"),
+        (BOX, spaces.Discrete(2), ["td3"], "td3.*one of 2.*algo.name=sac"),
         (
             spaces.Dict(a=spaces.Dict(b=spaces.Sequence(BOX))),
             BOX,

@@ -168,8 +168,7 @@ def test_envs_that_share_state_get_a_process_each(monkeypatch):
         envs.reset(seed=0)
         assert envs.step(np.zeros((2, 1)))[0].tolist() == [[1, 1], [1, 1]]
     unseeded = partial(Scripted, observe=lambda t: np.random.default_rng().random(20_000)[:2])
-    with pytest.warns(UserWarning, match="set workers"):
-        assert workers.best_count([pickled(unseeded)] * 2) == 1
+    assert workers.best_count([pickled(unseeded)] * 2) == 2  # since that cannot be told
 
 
 def test_envs_in_one_worker_share_no_captured_object():

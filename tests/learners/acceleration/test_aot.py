@@ -22,20 +22,20 @@ def accelerated(learner, **changes):
 @pytest.mark.parametrize(
     ("algo", "observation"),
     [
-        ("sac", VECTOR),
+        ("mixed", VECTOR),
         ("td3", OBSERVATION_SPACES["nested"]),
         ("discrete", OBSERVATION_SPACES["channels last"]),
     ],
-    ids=["sac", "td3", "discrete pixels"],
+    ids=["mixed", "td3", "discrete pixels"],
 )
 def test_compiled_and_eager_updates_agree(algo, observation):
     parts = {
-        "sac": {"network": "residual"},
+        "mixed": {"network": "residual"},
         "td3": EVERY_PART | {"atoms": 11, "batch_norm": True},
         "discrete": {"history": 2, "encoder": "gru", "shared_encoder": True},
     }[algo]
     builder = make_learner(algo, observation, **parts)
-    threaded = algo == "sac"
+    threaded = algo == "mixed"
     runner = accelerated(builder, threaded=threaded)
     assert not runner.compiled
     wait_until(lambda: not runner.poll(), 350)

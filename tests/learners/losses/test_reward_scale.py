@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from learners.losses.reward_scale import RewardNormalizer
+from offpolicy.storage.migrations import migrated
 
 T = torch.tensor
 
@@ -61,10 +62,11 @@ def test_a_large_reward_that_keeps_coming_is_no_outlier():
     assert 100 * shown(dense(), torch.full((20,), 1e6))(T(1e6)) == pytest.approx(15, rel=0.01)
 
 
-def test_a_stored_root_mean_square_goes_on_as_that():
-    stored = {"scale": T(0.05), "_extra_state": {"count": 3, "squares": 12.0}}
-    first, second = RewardNormalizer(0.99), RewardNormalizer(0.99)
-    first.load_state_dict(stored)
-    second.load_state_dict(first.state_dict())
-    shown(torch.zeros(996), T([1e6]), normalizer=second)
-    assert second(T(1e9)) == pytest.approx(1e9 * 0.1 / (1e12 / 1000) ** 0.5)
+@pytest.mark.parametrize("squares", [12.0, 0.0])
+def test_a_stored_root_mean_square_gives_the_same_scale_and_goes_on(squares):
+    state = {"values.normalizer._extra_state": {"count": 3, "squares": squares}}
+    migrated({"version": 1, "settings": {"gamma": 0.99}, "learner": state})
+    normalizer = RewardNormalizer(0.99)
+    normalizer.set_extra_state(state["values.normalizer._extra_state"])
+    shown(T([2.0]), normalizer=normalizer)
+    assert normalizer.scale == pytest.approx(0.05 if squares else 0.075)

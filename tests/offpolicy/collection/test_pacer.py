@@ -32,7 +32,7 @@ def test_claims_count_until_they_are_released_and_prefilled_rows_never_do():
     buffer, _ = buffer_from_ring(ring, 0, None)
     buffer.add(**numbered(range(30)))
     config = load(["collectors.count=2", "train.learning_starts=36", "train.total_steps=18"])
-    pacer = Pacer(ring, config, num_envs=4, updates=0)
+    pacer = Pacer(ring, config.train, config.collectors, num_envs=4)
     pacer.allow(updates=0)
     assert pacer.claim(0, 4, max_steps=9, ignore_limit=False) == (2, 0, True)
     assert pacer.claim(1, 4, max_steps=9, ignore_limit=False) == (3, 8, False)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from offpolicy import ConfigError, TrainingError
-from offpolicy.training.batch_source import BatchSource
+from offpolicy.training.stores.batch_source import BatchSource
 from tests.helpers import records, small_run, stored_replay
 
 ROBOT = (

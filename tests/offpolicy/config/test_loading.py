@@ -90,7 +90,6 @@ def test_every_preset_loads_and_prints_as_itself(preset):
         CLEAN.encode("utf-16"),
         CLEAN.encode("utf-16-be"),
         CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace("\n", "\t\n"),
         CLEAN + "env:\nlog:\nrun_dir: None\n",
         CLEAN.replace("1000000", "1e6").replace("0.0001", "1e-4"),
         CLEAN.replace("1000000", "1_000_000").replace("0.0001", '"1e-4"'),
@@ -100,6 +99,14 @@ def test_every_preset_loads_and_prints_as_itself(preset):
 )
 def test_files_as_people_write_them(written):
     assert load([file(written, "мой опыт/a b.yml")]) == load([file(CLEAN)])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"), [("\n", "\t\n", "no tab"), ("  lr", "\xa0\xa0lr", "no-break space")]
+)
+def test_a_space_that_cannot_be_seen_is_named(old, new, cause):
+    with pytest.raises(ConfigError, match=cause):
+        load([file(CLEAN.replace(old, new))])
 
 
 @pytest.mark.parametrize(

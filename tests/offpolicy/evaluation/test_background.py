@@ -7,7 +7,7 @@ import torch
 
 from offpolicy import ConfigError, TrainingError, load_policy
 from offpolicy.config.loading import load
-from offpolicy.evaluation.background import evaluates_in_background
+from offpolicy.config.modes import Mode
 from tests.helpers import (
     Command,
     checkpoint,
@@ -44,8 +44,8 @@ def scores_of(run_dir):
     ],
 )
 def test_auto_takes_the_background_where_there_is_learning_to_overlap(words, expected, monkeypatch):
-    monkeypatch.setattr("offpolicy.evaluation.background.usable_cores", lambda: 2)
-    assert evaluates_in_background(load(["pendulum", *words])) is expected
+    monkeypatch.setattr("offpolicy.config.modes.usable_cores", lambda: 2)
+    assert Mode.of(load(["pendulum", *words])).evaluates_in_background is expected
 
 
 def test_a_single_instance_cannot_be_played_in_the_background():

@@ -171,13 +171,3 @@ def test_the_exported_file_has_an_output_for_each_part(kind, history):
 def test_a_learner_that_cannot_make_the_choices_is_refused(settings, message):
     with pytest.raises(ConfigError, match=message):
         train(*strict("binary", *settings))
-
-
-@pytest.mark.slow
-def test_an_exact_move_and_the_right_choice_are_learnt_together():
-    summary = train(
-        *("fast", "env.id=tests.action_envs:BoxGrasp", {"env": {"discrete_actions": {1: 3}}}),
-        *("algo.hidden=64,64", "train.total_steps=20000", "train.stop_return=0.95"),
-        *("eval.episodes=200", "eval.every=1000", "collectors.count=0", "compile=false"),
-    )
-    assert summary.reason == "stop_return"

@@ -10,8 +10,8 @@ from collectors.support.tree import map_leaves
 from offpolicy import SAC, ConfigError, ReplayBuffer, TrainingError, load_policy, train
 from offpolicy.commands.main import main
 from offpolicy.storage.run_folder import checkpoint_folders
-from offpolicy.training.batch_source import BatchSource
-from offpolicy.training.demos.mix import MixedSource, row_counts
+from offpolicy.training.stores.batch_source import BatchSource
+from offpolicy.training.stores.mix import MixedSource, row_counts
 from tests.envs import Reach, Scripted, Supervised
 from tests.helpers import CUDA, SMALL, checkpoint, records, resume, small_run, stored_replay
 from tests.recordings import d4rl_arrays, write_hdf5, write_npz

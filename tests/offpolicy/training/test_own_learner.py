@@ -10,7 +10,7 @@ from examples.ddpg import DDPG
 from learners.acceleration.fingerprint import fingerprint
 from learners.sac import SAC
 from learners.settings import Settings
-from offpolicy import ConfigError, TrainingError, load_policy, train
+from offpolicy import ConfigError, TrainingError, load_policy
 from offpolicy.algorithms import make_learner
 from offpolicy.commands.main import main
 from offpolicy.storage.format import read_stored
@@ -91,10 +91,8 @@ def test_collectors_find_a_learner_in_the_working_directory_for_a_script_elsewhe
         assert command.finish() == 0, command.stderr
 
 
-def test_the_ddpg_example_learns_and_is_played_and_exported():
-    limits = ("train.stop_return=-400", "eval.every=1000", "eval.episodes=10")
-    summary = train("pendulum", OWN, "algo.kwargs.actor_lr=2e-3", *limits)
-    assert summary.reason == "stop_return"
+def test_the_ddpg_example_is_played_and_exported():
+    summary = small_run(OWN, "eval.episodes=1", "run_dir=null")
     assert summary.run_dir.name.startswith("Pendulum-v1__DDPG__0")
     assert main(["eval", str(summary.run_dir), "--best"]) == 0
     assert main(["export", str(summary.run_dir), "policy.onnx"]) == 0

@@ -9,9 +9,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from learners.actor_critic import ActorCritic
 from learners.blocks import unstack
 from offpolicy import ConfigError, load_policy
-from offpolicy.config.loading import load
 from offpolicy.monitoring.progress import advice
-from tests.helpers import CUDA, SMALL, checkpoint, records, small_run, stored_replay
+from tests.helpers import CUDA, checkpoint, records, small_run, stored_replay
 
 COUNTER = "env.id=tests.envs:Counter-v0"
 
@@ -57,7 +56,7 @@ def test_each_update_gets_a_batch_of_its_own(batches):
 
 @pytest.mark.slow
 def test_four_collectors_share_one_warm_up_and_have_their_own_seeds(monkeypatch):
-    from offpolicy.training.batch_source import BatchSource
+    from offpolicy.training.stores.batch_source import BatchSource
 
     held, original = [], BatchSource.sample_block
     monkeypatch.setattr(
@@ -220,7 +219,7 @@ def test_the_timeline_has_a_lane_for_each_process():
     [((1, 9), "updates_per_step"), ((9, 1), "collectors.count"), ((4, 4), "collectors.max_lead")],
 )
 def test_the_last_lines_name_the_setting_that_would_help(waits, setting):
-    assert setting in advice(load([SMALL, "collectors.count=1"]), 10, *waits)
+    assert setting in advice(1, True, 10, *waits)
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])

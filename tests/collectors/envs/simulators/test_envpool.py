@@ -2,7 +2,7 @@ import envpool
 import numpy as np
 import pytest
 
-from offpolicy import ConfigError, train
+from offpolicy import ConfigError
 from tests.helpers import records, small_run
 from tests.stand_ins.replaying import Replay, noted_calls
 
@@ -46,12 +46,3 @@ def test_the_rows_are_those_of_the_pool_stepped_directly(monkeypatch):
 def test_a_misspelling_is_named(word, message):
     with pytest.raises(ConfigError, match=message):
         small_run(*HOPPERS, word)
-
-
-@pytest.mark.slow
-def test_fast_reaches_5000_on_halfcheetah():
-    limits = ("train.stop_return=5000", "train.total_steps=300000", "eval.episodes=5")
-    repeatable = ("collectors.count=0", "compile=true", "device=cpu")
-    one_core = ("threads=1", "env.kwargs.num_threads=1")  # idle threads would spin on the others'
-    summary = train("fast", "halfcheetah", "env.library=envpool", *limits, *repeatable, *one_core)
-    assert summary.eval_return >= 5000

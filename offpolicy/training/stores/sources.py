@@ -37,17 +37,17 @@ def read_prefill(name: str, config: Config, needs: Needs) -> Dataset:
     try:
         tell_of([dataset := Dataset(name, "replay.prefill", needs, reading)])
     except ConfigError as error:
-        if config.demos.path and " demos." in str(error):
-            advice = "beside demos.path, those keys do not apply to replay.prefill; list it there"
+        if config.demos.path:
+            advice = "the demos keys describe demos.path, and not replay.prefill; list it there"
             raise ConfigError(*error.args, advice) from error
         raise
     return dataset
 
 
-def stamps(config: Config) -> list[list[int]]:
+def stamps(names: list[str]) -> list[list[int]]:
     """For each source: its files' count, bytes and latest change. Empty for one that has gone."""
     found = []
-    for name in config.demos.path:
+    for name in names:
         stats = [path.stat() for path in files_of(name)]
         sizes, times = [one.st_size for one in stats], [one.st_mtime_ns for one in stats]
         found.append([len(stats), sum(sizes), max(times)] if stats else [])

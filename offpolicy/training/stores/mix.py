@@ -10,9 +10,8 @@ import torch
 from collectors.chunk import CORRECTED
 from collectors.support.tree import map_leaves
 from learners.interface import DEMOS, Batch
-from offpolicy.config.schema import Config
 from offpolicy.tracing import Tracer
-from offpolicy.training.batch_source import BatchSource
+from offpolicy.training.stores.batch_source import BatchSource
 
 
 def row_counts(size: int, share: float, replay: int, demos: int, corrections: int) -> list[int]:
@@ -27,21 +26,14 @@ def row_counts(size: int, share: float, replay: int, demos: int, corrections: in
 class MixedSource:
     """Each ring has its own priorities and backend. A row's key tells its serial and its ring."""
 
-    def __init__(
-        self,
-        config: Config,
-        replay: BatchSource,
-        demos: BatchSource | None,
-        corrections: BatchSource | None,
-        copy_corrections: Callable[[], None],
-    ) -> None:
-        self._share = config.demos.share
-        self._sources, self._copy_corrections = (replay, demos, corrections), copy_corrections
+    def __init__(self, share: float, replay: BatchSource, *others: BatchSource | None) -> None:
+        self._share, self._sources = share, (replay, *others)
         self._present = {ring: one for ring, one in enumerate(self._sources) if one is not None}
         self.batch_size, self.prioritized = replay.batch_size, replay.prioritized
 
     def sample_block(self, wanted: int, progress: float) -> tuple[Batch, np.ndarray]:
-        self._copy_corrections()
+        for source in self._present.values():
+            source.store.catch_up()
         held = (len(source or ()) for source in self._sources)
         sizes = row_counts(self.batch_size, self._share, *held)
         count = min(wanted, *(source.max_batches for source in self._present.values()))
@@ -63,9 +55,8 @@ class MixedSource:
         return batches, np.concatenate(keys, axis=1).ravel() if keys else np.zeros(0, np.int64)
 
     def observe_new_rows(self, observe: Callable[[Batch], None]) -> None:
-        """Corrections are rows of the replay too, and count once."""
-        for source in self._sources[:2]:
-            if source is not None:
+        for source in self._present.values():
+            if source.store.is_observed:
                 source.observe_new_rows(observe)
 
     def set_priorities(self, keys: np.ndarray, errors: np.ndarray) -> None:

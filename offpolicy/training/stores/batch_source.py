@@ -10,13 +10,12 @@ import torch
 from collectors.support.tree import map_leaves
 from learners.blocks import LazyBatch
 from learners.interface import Batch
-from offpolicy.config.schema import Config
 from offpolicy.console import warn
 from offpolicy.replay.batches import read
-from offpolicy.replay.ring import Ring
-from offpolicy.replay.sampling.sampler import Draw, Sampler
+from offpolicy.replay.sampling.sampler import Draw
 from offpolicy.tracing import Tracer
-from offpolicy.training.goal_rules import GoalRules
+from offpolicy.training.stores.goal_rules import GoalRules
+from offpolicy.training.stores.store import Store
 from offpolicy.transfer.choice import BACKENDS, agrees_with_plain_path, automatic_backend
 from offpolicy.transfer.staging import Staging
 from offpolicy.transfer.streams import Streams
@@ -48,20 +47,13 @@ class Batches(Protocol):
 class BatchSource:
     """Gathers a block of batches at once, which spreads the cost of the lock and the copy."""
 
-    def __init__(
-        self,
-        config: Config,
-        ring: Ring,
-        sampler: Sampler,
-        streams: Streams,
-        goals: GoalRules | None,
-        recent: float,
-    ) -> None:
-        self._config, self._ring, self._sampler, self._streams = config, ring, sampler, streams
-        self._goals, self._recent = goals, recent
-        self.batch_size: int = config.algo.batch_size
-        self.prioritized = sampler.priority_exponent is not None
-        self._backend: str = config.replay.transfer
+    def __init__(self, store: Store, streams: Streams, goals: GoalRules | None) -> None:
+        self.store, self._ring, self._sampler = store, store.ring, store.sampler
+        self._algo, self._settings = store.config.algo, store.config.replay
+        self._streams, self._goals, ring = streams, goals, store.ring
+        self.batch_size: int = self._algo.batch_size
+        self.prioritized = store.sampler.priority_exponent is not None
+        self._backend: str = self._settings.transfer
         if self._backend == "auto":
             self._backend = automatic_backend(ring.nbytes, streams.device)
         self._transfer = BACKENDS[self._backend](ring, streams)
@@ -106,7 +98,7 @@ class BatchSource:
                 if not len(serials):
                     return
                 # Statistics must be those of what is learnt from, or a fixed goal has no spread.
-                draw = self._sampler.as_drawn(serials, self._config.replay.hindsight)
+                draw = self._sampler.as_drawn(serials, self._settings.hindsight)
                 rows = read(ring, draw)
             if self._goals:
                 rows |= map_leaves(torch.from_numpy, self._goals.columns(draw))
@@ -136,7 +128,7 @@ class BatchSource:
         tracer.wrap(self._transfer, "start", "transfer")
 
     def _draw(self, count: int, size: int, progress: float) -> Draw:
-        algo, replay = self._config.algo, self._config.replay
+        algo, replay = self._algo, self._settings
         if self._goals:
             self._goals.note_rows(self._ring)
         return self._sampler.draw(
@@ -146,7 +138,7 @@ class BatchSource:
             gamma=algo.gamma if algo.n_step > 1 else None,
             beta=replay.priority_beta + (1 - replay.priority_beta) * min(progress, 1.0),
             hindsight=replay.hindsight,
-            recent=self._recent,
+            recent=self.store.recent,
         )
 
     def _check_backend(self, make_draw: Callable[[], Draw]) -> None:

@@ -1,1 +1,0 @@
-"""Demonstrations and corrections: their rings, and their share of each batch."""

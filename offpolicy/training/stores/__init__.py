@@ -1,0 +1,1 @@
+"""The rows that a run learns from. Each store sizes, saves and restores itself."""

@@ -1,0 +1,70 @@
+"""The list of a run's stores, and the source of batches that draws from them all."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from collectors.chunk import CORRECTED
+from collectors.support.tree import spec
+from learners.interface import DEMOS
+from offpolicy.config.schema import Config
+from offpolicy.datasets.interface import Needs
+from offpolicy.errors import ConfigError
+from offpolicy.training.stores.batch_source import BatchSource
+from offpolicy.training.stores.corrections import Corrections
+from offpolicy.training.stores.demonstrations import Demonstrations
+from offpolicy.training.stores.mix import MixedSource
+from offpolicy.training.stores.replay import Replay
+from offpolicy.training.stores.store import Store
+
+
+class Stores:
+    """They hold no rows before `open`."""
+
+    def __init__(self, config: Config, needs: Needs) -> None:
+        self._share, is_helped = config.demos.share, config.env.intervention_key is not None
+        self.replay = Replay(config, needs, {CORRECTED: spec((), bool)} if is_helped else None)
+        self._demos = Demonstrations(config, needs) if config.demos.path else None
+        self._corrections = Corrections(config, needs) if is_helped else None
+
+    def __iter__(self) -> Iterator[Store]:
+        return (one for one in (self.replay, self._demos, self._corrections) if one)
+
+    @property
+    def files(self) -> list[str]:
+        """Those in each checkpoint."""
+        return [store.file for store in self if store.file]
+
+    def further_columns(self, rows: int) -> dict[str, torch.Tensor]:
+        """An example of those that mixing adds to a batch."""
+        return {DEMOS: torch.ones(rows)} if self._demos or self._corrections else {}
+
+    def open(self, checkpoint: Path | None, next_serial: int) -> None:
+        """Raises `ReplayFileError` if the checkpoint is damaged, and an older one may serve."""
+        try:
+            if self._corrections:
+                self._corrections.open(checkpoint)
+            self.replay.open(checkpoint, next_serial)
+            if self._corrections:
+                self._corrections.follow(self.replay.ring)
+            if self._demos:
+                self._demos.open(checkpoint)
+        except MemoryError as error:
+            remedy = "Lower replay.capacity or demos.max_corrections, or use fewer demonstrations"
+            cause = str(error).partition(". ")[0]
+            raise ConfigError(f"the demonstrations do not fit: {cause}. {remedy}") from error
+
+    def batches(self, source_for: Callable[[Store], BatchSource]) -> BatchSource | MixedSource:
+        own, others = source_for(self.replay), (self._demos, self._corrections)
+        if not any(others):
+            return own
+        return MixedSource(self._share, own, *(source_for(one) if one else None for one in others))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {key: value for store in self for key, value in store.state_dict().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for store in self:
+            store.load_state_dict(state)
