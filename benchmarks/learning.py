@@ -16,18 +16,6 @@ PIXELS += " algo.gamma=0.5 algo.image_shift=1 algo.initial_alpha=0.1 replay.capa
 PIXELS += " train.total_steps=4000"
 SMALL_GPU = "gpu pendulum algo.actor_hidden=64,64 algo.batch_size=256 env.num_envs=16"
 SMALL_GPU += " train.updates_per_step=0.25 train.learning_starts=1000 train.total_steps=24000"
-SHORT_TD3 = f"td3 {SMALL_GPU}".replace("total_steps=24000", "total_steps=14000")
-EIGHT_ENVS = "collectors.count=2 env.num_envs=4 env.vectorization=shmem"
-PATHS = (
-    "6000 compile=false",
-    "6000 collectors.count=0",
-    f"6000 {EIGHT_ENVS}",
-    f"12000 {EIGHT_ENVS}",
-    "6000 replay.transfer=pinned",
-    "6000 replay.transfer=resident",
-    "6000 precision=bf16",
-    "6000 replay.sampler=prioritized algo.n_step=3 algo.normalize_obs=true",
-)
 TD3_AS_ITS_CODE = "td3 halfcheetah algo.hidden=256,256 algo.lr=3e-4 algo.batch_size=256"
 
 
@@ -51,20 +39,6 @@ SECTIONS = {
     ),
     "pendulum": ("mean_return", 20, dict.fromkeys(("pendulum", "td3 pendulum"), SEEDS)),
     "gpu": ("mean_return", 20, dict.fromkeys((SMALL_GPU, f"td3 {SMALL_GPU}"), SEEDS)),
-    "saturation": (
-        "mean_return",
-        20,
-        {
-            f"{SHORT_TD3}{penalty}{path}": range(1, 13)
-            for path in (" precision=fp32 compile=false collectors.count=0", "")
-            for penalty in ("", " algo.saturation_penalty=0")
-        },
-    ),
-    "paths": (
-        "mean_return",
-        20,
-        {f"pendulum train.total_steps={path}": (1,) for path in PATHS},
-    ),
     "tasks": (
         "mean_return",
         20,

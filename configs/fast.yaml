@@ -6,13 +6,13 @@ algo:
   batch_size: 128
   lr: 2e-3
   actor_lr: 6e-4
-  tau: 0.05
+  tau: 0.05  # this and the atoms save the most steps
   policy_delay: 2
   n_step: 3
   normalize_obs: true
   damp_sparse_obs: true
   normalize_rewards: true
-  layer_norm: true
+  layer_norm: true  # without this and so little pessimism, Ant is not learnt
   pessimism: 0.4
   atoms: 48
   value_limit: 20

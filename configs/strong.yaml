@@ -16,11 +16,11 @@ algo:
   damp_sparse_obs: true
   normalize_rewards: true
   pessimism: 0.3
-  atoms: 64
+  atoms: 64  # these pay most, followed by recent rows and 2-step returns
   value_limit: 22
   initial_alpha: 0.01
   target_entropy_scale: 0.5
-  noise_hold: 2
+  noise_hold: 2  # for fish-swim
 replay:
   recent: 0.6
 train:
