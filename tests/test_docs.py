@@ -1,11 +1,14 @@
 import re
+import runpy
 import sys
+from pathlib import Path
 from types import ModuleType
 
 import pytest
 import yaml
 
 import offpolicy
+from offpolicy.commands.main import main
 from offpolicy.config.schema import SETTINGS, Config, value_of
 from offpolicy.config.sources import presets
 from tests.helpers import ROOT
@@ -48,3 +51,21 @@ def test_links_lead_somewhere(name):
         text = (page.parent / target if target else page).read_text(errors="replace")
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    made = runpy.run_path(str(ROOT / "scripts" / "api_reference.py"))["page"]()
+    assert PAGES["api.md"].read_text() == made
+    assert "\nNone\n" not in made
+
+
+@pytest.mark.slow
+def test_the_tutorials_commands_run():
+    blocks = re.findall(r"```(\w+)\n(.*?)```", PAGES["tutorial.md"].read_text(), re.DOTALL)
+    for kind, text in blocks:
+        if kind != "sh":
+            Path(f"puck.{kind}").write_text(text)
+        for _, command, *words in map(str.split, text.splitlines() if kind == "sh" else ()):
+            short = ["train.total_steps=1100", "compile=false"] * (command == "train")
+            assert main([command, *words, *short]) == 0
+    assert Path("puck.onnx").exists()
