@@ -11,7 +11,6 @@ from collectors.support.tree import leaves, map_leaves
 # `add` passes over its rows three times, so a piece should stay in the processor's cache.
 PIECE_BYTES = 1 << 21
 MIN_PIECE_ROWS = 64
-CORRECTED = "corrected"  # the field that marks a row whose action was a person's
 
 
 class Piece(NamedTuple):
@@ -52,8 +51,8 @@ class Chunk:
                 "truncated": step.truncated,
             }
         )
-        if step.corrected is not None:
-            self._steps[-1]["fields"] = {CORRECTED: step.corrected}
+        if step.fields:
+            self._steps[-1]["fields"] = step.fields
 
     def pieces(self) -> list[Piece]:
         """The rows are in the order of their envs. There is always at least one piece."""

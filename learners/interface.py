@@ -19,8 +19,6 @@ Batch: TypeAlias = Mapping[str, Any]
 Metrics: TypeAlias = "dict[str, Tensor]"
 Head: TypeAlias = Literal["gaussian", "deterministic"]
 
-DEMOS = "demos"  # a batch's column that is 1 for demonstrated rows, in a run that has any
-
 # Here because the policy's torch form and its NumPy form must agree on them.
 LOG_STD_RANGE = (-20.0, 2.0)  # as in the SAC authors' code
 IMPOSSIBLE = -1e9  # the logit of an option that a choice lacks

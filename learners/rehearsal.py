@@ -12,7 +12,8 @@ import torch
 
 from learners.acceleration.python_state import differing, users_values
 from learners.actor_critic import ActorCritic
-from learners.interface import DEMOS, Batch, UnusablePartError
+from learners.interface import Batch, UnusablePartError
+from learners.losses.terms import require_terms
 from learners.noise import with_rows
 
 
@@ -26,11 +27,7 @@ def rehearse(make: Callable[[int], ActorCritic], batch: Batch, may_draw: bool) -
     before = _generators()
     for _ in range(learner.settings.policy_delay):
         metrics = learner.update(batch)
-    if learner.settings.bc_weight and DEMOS in batch and "bc_loss" not in metrics:
-        raise UnusablePartError(
-            "its actor's loss leaves out algo.bc_weight. Build on the loss and the metrics of "
-            "super().compute_actor_loss, or set algo.bc_weight=0"
-        )
+    require_terms(learner.settings, batch, metrics)
     learner.critic.require_fitted_by_batch()
     if _generators() != before and not may_draw:
         raise UnusablePartError(

@@ -64,7 +64,7 @@ class Transitions(NamedTuple):
     truncated: np.ndarray  # never set together with `terminated`
     valid: np.ndarray | None  # false where a row must not be stored; None if all are valid
     endings: "Endings | None"
-    corrected: np.ndarray | None = None  # with an intervention key: where a person acted
+    fields: dict[str, np.ndarray] | None = None  # those of `Envs.row_fields`
 
 
 class Endings(NamedTuple):
@@ -113,6 +113,7 @@ class Envs:
         self._window = Window(self.spaces, self.count) if self.spaces.history else None
         key = options.intervention_key
         self._corrections = corrections.Corrections(self.spaces, key) if key else None
+        self.row_fields = corrections.ROW_FIELDS if key else None  # beyond a transition's own
         self.around_reset: Callable[[], AbstractContextManager[object]] = nullcontext
         self._count_steps = self.find_attribute("set_step_count")
         self._share: float | None = None
@@ -321,11 +322,12 @@ class Envs:
         require_finite("reward", rewards, self.steps)
         self._reader.require_valid(self._views, self.steps)
 
-        actions, corrected = to_numpy(actions), None
+        actions, fields = to_numpy(actions), None
         if self._corrections is not None:
             applied = self._info_values(self._corrections.key, self._corrections.columns)
             actions, corrected = self._corrections.apply(actions, applied.T)
             tally.helped |= corrected
+            fields = {corrections.CORRECTED: corrected}
             if self.steps == corrections.PATIENCE:
                 singles = self._env if self._options.checked else None
                 self._warn(self._corrections.unseen_warning(info, singles))
@@ -344,7 +346,7 @@ class Envs:
             tally.begin(dones)
         truncated = dones & ~terminated
         return Transitions(
-            actions, next_views, rewards, terminated, truncated, valid, endings, corrected
+            actions, next_views, rewards, terminated, truncated, valid, endings, fields
         )
 
     def _last_rows(

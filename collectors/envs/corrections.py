@@ -11,8 +11,10 @@ from collectors.envs.describe import Bounds, SpaceOptions
 from collectors.envs.infos import is_listed
 from collectors.envs.single.checked import CheckedEnv
 from collectors.envs.spaces import Spaces
-from collectors.support.tree import to_numpy
+from collectors.support.tree import spec, to_numpy
 
+CORRECTED = "corrected"  # the field that marks a row whose action was a person's
+ROW_FIELDS = {CORRECTED: spec((), bool)}
 SLACK = 1e-4  # of an action's range, for rounding
 PATIENCE = 100  # steps, after which a key that has never appeared is worth a warning
 TAKEOVER_FLAG = "is_intervention"  # gym-hil's and LeRobot's

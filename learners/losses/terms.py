@@ -7,9 +7,10 @@ from typing import NamedTuple, TypeAlias
 from torch import Tensor
 
 from learners.distributions import Distribution
-from learners.interface import DEMOS, Batch, Head, Metrics
+from learners.interface import Batch, Head, Metrics, UnusablePartError
 from learners.settings import Settings
 
+DEMOS = "demos"  # a batch's column that is 1 for demonstrated rows, in a run that has any
 MIN_VALUE = 1e-3  # a new critic's values may all be near 0
 
 
@@ -29,6 +30,15 @@ def actor_terms(settings: Settings, head: Head) -> list[Term]:
         cloning: settings.bc_weight,
     }
     return [partial(term, weight) for term, weight in weights.items() if weight]
+
+
+def require_terms(settings: Settings, batch: Batch, metrics: Metrics) -> None:
+    """A subclass that writes the actor's loss anew would drop them in silence."""
+    if settings.bc_weight and DEMOS in batch and "bc_loss" not in metrics:
+        raise UnusablePartError(
+            "its actor's loss leaves out algo.bc_weight. Build on the loss and the metrics of "
+            "super().compute_actor_loss, or set algo.bc_weight=0"
+        )
 
 
 def saturation(weight: float, loss: Tensor, acted: Acted) -> tuple[Tensor, Metrics]:

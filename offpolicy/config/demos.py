@@ -6,11 +6,6 @@ from collectors.support.tree import dotted, leaves
 from offpolicy.config.schema import Config, run_length
 
 
-def idle_settings(config: Config) -> Iterator[str]:
-    if config.algo.bc_weight and not (config.demos.path or config.env.intervention_key):
-        yield "algo.bc_weight has nothing to imitate; set demos.path or env.intervention_key"
-
-
 def reads_recordings(config: Config) -> bool:
     return bool(config.demos.path or config.replay.prefill)
 

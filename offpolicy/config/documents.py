@@ -70,6 +70,9 @@ def read_file(path: Path) -> Any:
 def parse(text: str, origin: str) -> Any:
     if len(text) > MAX_BYTES:
         raise ConfigError(f"{origin} is larger than a config may be ({MAX_BYTES:,} bytes)")
+    if odd := re.search(r"(^ *-?|:)\xa0", text, re.MULTILINE):
+        line = text.count("\n", 0, odd.end()) + 1
+        raise ConfigError(f"{origin}:{line}: this has a no-break space; use plain ones")
     try:
         depth = 0
         for event in yaml.parse(text, yaml.SafeLoader):  # no recursion, unlike composing
@@ -112,14 +115,12 @@ class _Reader:
         if not node.tag.startswith("tag:yaml.org,2002:") or "python" in node.tag:
             self._complain(node, f"the tag {node.tag} is not supported; write plain values")
         if isinstance(node, yaml.ScalarNode):
-            self._refuse_odd_spaces(node)
             return node.value if node.style else Bare(node.value)
         if isinstance(node, yaml.SequenceNode):
             return [self.value(item, depth + 1) for item in node.value]
         section, inherited = Section(), Section()
         section.lines, inherited.lines = {}, {}
         for key, item in node.value:
-            self._refuse_odd_spaces(key)
             value = self.value(item, depth + 1)
             if not isinstance(key, yaml.ScalarNode):
                 self._complain(key, "a key must be a plain name")
@@ -138,10 +139,6 @@ class _Reader:
         inherited.update(section)
         inherited.lines |= section.lines
         return inherited
-
-    def _refuse_odd_spaces(self, node: Any) -> None:
-        if isinstance(node, yaml.ScalarNode) and not node.style and "\xa0" in node.value:
-            self._complain(node, "this has a no-break space, as from a web page; use plain ones")
 
     def _complain(self, node: yaml.Node, problem: str) -> None:
         self.problems.append(f"{self._origin}:{node.start_mark.line + 1}: {problem}")

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from collectors.chunk import CORRECTED
 from collectors.collector import ActingPolicy, Claim, Collector, CollectorOptions
 from collectors.envs.adapter import Envs
 from collectors.envs.spaces import Spaces, stored_structure
@@ -61,10 +60,9 @@ def record(
     config: Config, policy: ActingPolicy, envs: Envs, steps: int, actions: str, progress: Progress
 ) -> ReplayBuffer:
     obs, critic = stored_structure(envs.spaces.actor), stored_structure(envs.spaces.critic)
-    fields = {CORRECTED: ((), bool)} if config.env.intervention_key else None
     try:
         buffer = ReplayBuffer(
-            steps, obs, envs.spaces.stored_action, critic_dim=critic, fields=fields
+            steps, obs, envs.spaces.stored_action, critic_dim=critic, fields=envs.row_fields
         )
     except (MemoryError, OSError) as error:
         raise ConfigError(f"--steps {steps} is too many: {error}") from None

@@ -9,7 +9,7 @@ from offpolicy.atomic import atomic_write
 from offpolicy.config.schema import Config
 from offpolicy.console import say, warn
 from offpolicy.storage.format import DamagedFileError, encode, read_stored
-from offpolicy.storage.resume_rules import config_of, scores_compare
+from offpolicy.storage.resume_rules import best_still_counts
 from offpolicy.storage.run_folder import BEST, CHECKPOINTS
 
 
@@ -25,9 +25,7 @@ class BestPolicy:
         except DamagedFileError as error:
             warn(f"{error}; the next evaluation replaces it")
             return
-        # Before version 3, a person's help counted.
-        was_helped = stored["version"] < 3 and config.env.intervention_key is not None
-        self._is_outdated = was_helped or not scores_compare(config_of(stored, run_dir), config)
+        self._is_outdated = not best_still_counts(stored, run_dir, config)
         if not self._is_outdated:
             self._return = stored["eval_return"]
 

@@ -61,6 +61,11 @@ def scores_compare(before: Config, config: Config) -> bool:
     return not _changes(before, config, keys_with(SCORES))
 
 
+def best_still_counts(stored: dict[str, Any], run_dir: Path, config: Config) -> bool:
+    was_helped = stored["version"] < 3 and config.env.intervention_key  # a person's help counted
+    return not was_helped and scores_compare(config_of(stored, run_dir), config)
+
+
 def check_changes(run_dir: Path, config: Config) -> None:
     """Against the run's config.yaml, which can be done at once."""
     if (run_dir / CONFIG).exists():

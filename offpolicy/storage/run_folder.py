@@ -26,7 +26,7 @@ CONFIG, SUMMARY, METRICS, TRACE, LOCK = (
     "config.yaml", "summary.json", "metrics.jsonl", "trace.json", ".lock",
 )  # fmt: skip
 CHECKPOINTS, STATE, REPLAY, BEST = "checkpoints", "state.pt", "replay.npz", "best.pt"
-DEMONSTRATIONS, CORRECTIONS = "demonstrations.npz", "corrections.npz"
+
 PRESETS = "presets.json"
 SAVED = ".saved"  # made with the first checkpoint, to tell lost ones from none
 RUN_ENTRIES = (CONFIG, SUMMARY, METRICS, CHECKPOINTS)

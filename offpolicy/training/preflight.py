@@ -18,7 +18,6 @@ from learners.interface import Batch
 from learners.networks.size import Size
 from offpolicy.algorithms import check_users_code, learner_size
 from offpolicy.collection.interface import EnvInfo
-from offpolicy.config.demos import idle_settings
 from offpolicy.config.observations import history_overflow
 from offpolicy.config.schema import Config
 from offpolicy.console import warn
@@ -94,7 +93,7 @@ def _env_warnings(config: Config, info: EnvInfo, options: SpaceOptions) -> Itera
             f"env.num_envs asks for {config.env.num_envs} envs, but the env built {info.num_envs}. "
             "Have its constructor take num_envs, or set the count in env.kwargs"
         )
-    yield from idle_settings(config)
+    yield from Stores(config, needs_of(config, info)).warnings
     if message := _frame_stack_hint(config, info):
         yield message
 

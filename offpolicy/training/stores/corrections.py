@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from collectors.chunk import CORRECTED
+from collectors.envs.corrections import CORRECTED
 from offpolicy.console import warn
 from offpolicy.replay.layout import CLOSED, EPISODE, STEP
 from offpolicy.replay.ring import Ring
-from offpolicy.storage.run_folder import CORRECTIONS
 from offpolicy.training.stores.store import Store
 
+CORRECTIONS = "corrections.npz"
 PIECE_BYTES = 1 << 22
 
 

@@ -11,9 +11,10 @@ from offpolicy.replay.files import ReplayFileError
 from offpolicy.replay.sampling.sampler import Sampler
 from offpolicy.storage.checkpoints import Checkpoints
 from offpolicy.storage.replay_copy import ReplayCopy
-from offpolicy.storage.run_folder import DEMONSTRATIONS
 from offpolicy.training.stores.sources import read_demos, stamps
 from offpolicy.training.stores.store import Store
+
+DEMONSTRATIONS = "demonstrations.npz"  # beside the checkpoints
 
 
 class Demonstrations(Store):

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from collectors.chunk import CORRECTED
+from collectors.envs.corrections import CORRECTED
 from collectors.support.tree import map_leaves
-from learners.interface import DEMOS, Batch
+from learners.interface import Batch
+from learners.losses.terms import DEMOS
 from offpolicy.tracing import Tracer
 from offpolicy.training.stores.batch_source import BatchSource
 

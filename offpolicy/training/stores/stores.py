@@ -6,9 +6,8 @@ from typing import Any
 
 import torch
 
-from collectors.chunk import CORRECTED
-from collectors.support.tree import spec
-from learners.interface import DEMOS
+from collectors.envs.corrections import ROW_FIELDS
+from learners.losses.terms import DEMOS
 from offpolicy.config.schema import Config
 from offpolicy.datasets.interface import Needs
 from offpolicy.errors import ConfigError
@@ -25,9 +24,13 @@ class Stores:
 
     def __init__(self, config: Config, needs: Needs) -> None:
         self._share, is_helped = config.demos.share, config.env.intervention_key is not None
-        self.replay = Replay(config, needs, {CORRECTED: spec((), bool)} if is_helped else None)
+        self.replay = Replay(config, needs, ROW_FIELDS if is_helped else None)
         self._demos = Demonstrations(config, needs) if config.demos.path else None
         self._corrections = Corrections(config, needs) if is_helped else None
+        self.warnings = []
+        if config.algo.bc_weight and not (self._demos or self._corrections):
+            remedy = "set demos.path or env.intervention_key"
+            self.warnings.append(f"algo.bc_weight has nothing to imitate; {remedy}")
 
     def __iter__(self) -> Iterator[Store]:
         return (one for one in (self.replay, self._demos, self._corrections) if one)
