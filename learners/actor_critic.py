@@ -23,6 +23,7 @@ from learners.networks.size import Size, size_of
 from learners.noise import Noise, with_rows
 from learners.optim import STEPS_FROM_TINY_TO_DENORMAL, Adam, TargetPeriod, polyak_update
 from learners.settings import Role, Settings, names_with, users_modules
+from learners.symmetry import Symmetry
 
 
 class State(NamedTuple):
@@ -52,6 +53,7 @@ class ActorCritic(nn.Module):
         self.settings = settings
         self.device = torch.device(device)
         self.updates = 0
+        self.symmetry: Symmetry | None = None  # whoever knows the history's length sets it
         has_own = type(self).observe is not ActorCritic.observe
         parts = (*spaces.actor, *spaces.critic)
         normalizes = settings.normalize_obs or settings.normalize_images
@@ -99,6 +101,8 @@ class ActorCritic(nn.Module):
     def _build_networks(self) -> None:
         spaces, settings = self.spaces, self.settings
         self.acting = Policy(spaces, settings, self.head)
+        if settings.spread:
+            self.actor.mlp.start_at(self.distribution.quiet_outputs(settings.spread))
         self.privileged = privileged_inputs(spaces, settings, self.acting.inputs)
         inputs = self.privileged or self.acting.inputs
         self.critic = Critics(inputs, self.distribution, settings)
@@ -183,6 +187,7 @@ class ActorCritic(nn.Module):
     @property
     def has_users_code(self) -> bool:
         is_ours = type(self).__module__.startswith("learners.")
+        is_ours &= self.symmetry is None or self.symmetry.is_table
         return not is_ours or bool(users_modules(self.settings))
 
     @property
@@ -218,10 +223,13 @@ class ActorCritic(nn.Module):
 
     def take_step(self, batch: Batch, train_actor: bool) -> Metrics:
         """`step`, as every runner calls it."""
-        metrics = self.step(batch, train_actor)
+        metrics = self.step(self._mirrored(batch), train_actor)
         if self.has_users_code:
             return as_metrics(metrics, batch["rewards"].device)
         return {name: value.detach() for name, value in metrics.items()}
+
+    def _mirrored(self, rows: Batch) -> Batch:
+        return rows if self.symmetry is None else self.symmetry(rows)
 
     def begin_update(self) -> bool:
         """Count the next update. True if it trains the actor."""
@@ -284,10 +292,12 @@ class ActorCritic(nn.Module):
         return self.target_critic.by_option(next_state.critic, actions, members, lambda: fitted)
 
     def with_terms(
-        self, loss: Tensor, batch: Batch, outputs: Tensor, values: Tensor
+        self, loss: Tensor, batch: Batch, next_state: State, outputs: Tensor, values: Tensor
     ) -> tuple[Tensor, Metrics]:
         """An actor's own loss, with all that the settings add to it."""
-        acted = Acted(batch, self.distribution, outputs, values)
+        acted = Acted(
+            batch, self.distribution, outputs, values, lambda: self.actor(next_state.actor)
+        )
         metrics: Metrics = {}
         for term in self.actor_terms:
             loss, more = term(loss, acted)
@@ -296,6 +306,7 @@ class ActorCritic(nn.Module):
 
     def observe(self, rows: Batch) -> None:
         """Count new rows, given on the host, into the statistics."""
+        rows = self._mirrored(rows)
         self.acting.inputs.observe(rows["obs"])
         if self.privileged is not None:
             self.privileged.observe(rows["critic"])

@@ -11,6 +11,7 @@ from learners.interface import Batch
 from learners.optim import Adam
 
 DORMANT = 0.025  # of its layer's mean activity (Sokar et al. 2023, arXiv:2302.12902)
+SATURATED = 0.99
 SQUARES_DECAY = 0.999  # Adam's
 ACTIVATIONS = (nn.ReLU, nn.SiLU, nn.ELU, nn.GELU, nn.LeakyReLU, nn.Mish)
 
@@ -27,7 +28,7 @@ def health(learner: ActorCritic, batch: Batch) -> dict[str, float]:
     try:
         with _only_looking(learner):
             state, _ = learner.states(batch)
-            saturated = learner.distribution.saturated(learner.actor(state.actor))
+            moves = learner.distribution.moves(learner.actor(state.actor))
             learner.q_values(state, batch["actions"])
     finally:
         for hook in hooks:
@@ -35,7 +36,7 @@ def health(learner: ActorCritic, batch: Batch) -> dict[str, float]:
     figures = {
         "actor_grad_norm": _gradient_norm(learner.actor_optimizer),
         "critic_grad_norm": _gradient_norm(learner.critic_optimizer),
-        "saturated_actions": saturated,
+        "saturated_actions": moves.abs() > SATURATED if moves.numel() else None,
         "dormant_units": torch.cat(dormant) if dormant else None,
     }
     return {name: float(x.float().mean()) for name, x in figures.items() if x is not None}

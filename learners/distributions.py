@@ -15,7 +15,6 @@ from learners.interface import IMPOSSIBLE, LOG_STD_RANGE, Head, Spaces
 
 # Christodoulou's 0.98 of the largest entropy holds a policy close to uniform for good.
 ENTROPY_SHARE = 0.5
-SATURATED = 0.99
 
 
 class Draw(NamedTuple):
@@ -35,9 +34,9 @@ class Distribution(nn.Module):
 
     entropy_targets: tuple[float, ...]  # the default for each part
 
-    def __init__(self, outputs: int, critic_inputs: int, critic_outputs: int = 1) -> None:
+    def __init__(self, dim: int, outputs: int, critic_inputs: int, critic_outputs: int = 1) -> None:
         super().__init__()
-        self.outputs = outputs
+        self.dim, self.outputs = dim, outputs  # the first outputs are the continuous actions' means
         self.critic_inputs, self.critic_outputs = critic_inputs, critic_outputs
 
     def act(self, outputs: Tensor, noise: Tensor | None = None) -> Tensor:
@@ -64,14 +63,24 @@ class Distribution(nn.Module):
         """How far the policy is from these actions, for each row."""
         return (self.act(outputs) - actions).square().mean(-1)
 
-    def saturated(self, outputs: Tensor) -> Tensor | None:
-        """Which of the continuous actions are at a bound."""
-        return self.act(outputs).abs() > SATURATED
+    def moves(self, outputs: Tensor) -> Tensor:
+        """The continuous actions, without noise."""
+        return outputs[:, : self.dim].tanh()
+
+    def quiet_outputs(self, spread: float) -> Tensor:
+        """Those of a policy that stays around the middle of each range, and chooses evenly."""
+        outputs = torch.zeros(self.outputs)
+        outputs[self.dim : 2 * self.dim] = math.log(spread)
+        return outputs
+
+    def entropy_at(self, spread: float) -> float:
+        """Of the continuous actions, as a Gaussian with that standard deviation."""
+        return self.dim * math.log(spread * math.sqrt(2 * math.pi * math.e))
 
 
 class Deterministic(Distribution):
     def __init__(self, dim: int, exploration_noise: float) -> None:
-        super().__init__(dim, dim)
+        super().__init__(dim, dim, dim)
         self.exploration_noise = exploration_noise
 
     def act(self, outputs: Tensor, noise: Tensor | None = None) -> Tensor:
@@ -82,7 +91,7 @@ class Deterministic(Distribution):
 
 class Gaussian(Distribution):
     def __init__(self, dim: int) -> None:
-        super().__init__(2 * dim, dim)
+        super().__init__(dim, 2 * dim, dim)
         self.entropy_targets = (-dim,)
 
     def act(self, outputs: Tensor, noise: Tensor | None = None) -> Tensor:
@@ -99,7 +108,7 @@ class Categorical(Distribution):
     """One choice, stored as its index (Christodoulou 2019, arXiv:1910.07207)."""
 
     def __init__(self, count: int) -> None:
-        super().__init__(count, 0, count)
+        super().__init__(0, count, 0, count)
         self.entropy_targets = (ENTROPY_SHARE * math.log(count),)
 
     def act(self, outputs: Tensor, noise: Tensor | None = None) -> Tensor:
@@ -123,9 +132,6 @@ class Categorical(Distribution):
     def errors(self, outputs: Tensor, actions: Tensor) -> Tensor:
         return -(outputs.log_softmax(-1) * _one_hot(actions, self.outputs)).sum(-1)
 
-    def saturated(self, outputs: Tensor) -> None:
-        return None
-
 
 class Mixed(Distribution):
     """Independent choices, beside any Gaussian dimensions. Each is stored evenly spaced in [-1, 1].
@@ -141,8 +147,8 @@ class Mixed(Distribution):
     def __init__(self, choices: tuple[int, ...]) -> None:
         counts = [count for count in choices if count]
         dim, slots = len(choices) - len(counts), len(counts) * max(counts)
-        super().__init__(2 * dim + slots, dim + slots * (len(counts) > 1), slots)
-        self.dim, self.choices, self.options = dim, len(counts), max(counts)
+        super().__init__(dim, 2 * dim + slots, dim + slots * (len(counts) > 1), slots)
+        self.choices, self.options = len(counts), max(counts)
         entropy = ENTROPY_SHARE * sum(map(math.log, counts))
         self.entropy_targets = (-dim, entropy) if dim else (entropy,)
         order = sorted(range(len(choices)), key=lambda index: choices[index] > 0)
@@ -157,7 +163,7 @@ class Mixed(Distribution):
     def act(self, outputs: Tensor, noise: Tensor | None = None) -> Tensor:
         if noise is not None:
             return self.draw(outputs, noise).actions
-        return self._joined(outputs[:, : self.dim].tanh(), self._logits(outputs).argmax(-1))
+        return self._joined(self.moves(outputs), self._logits(outputs).argmax(-1))
 
     def draw(self, outputs: Tensor, noise: Tensor) -> Draw:
         moves, log_prob = squashed_gaussian(outputs[:, : 2 * self.dim], noise[:, : self.dim])
@@ -188,12 +194,9 @@ class Mixed(Distribution):
 
     def errors(self, outputs: Tensor, actions: Tensor) -> Tensor:
         moves, codes = self._split(actions)
-        squares = (outputs[:, : self.dim].tanh() - moves).square().sum(1)
+        squares = (self.moves(outputs) - moves).square().sum(1)
         surprises = -(self._logits(outputs).log_softmax(-1) * codes).sum((1, 2))
         return (squares + surprises) / actions.shape[1]
-
-    def saturated(self, outputs: Tensor) -> Tensor | None:
-        return outputs[:, : self.dim].tanh().abs() > SATURATED if self.dim else None
 
     def _logits(self, outputs: Tensor) -> Tensor:
         """[batch, choices, options]."""

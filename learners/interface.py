@@ -39,6 +39,8 @@ class Part(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
     @property
+    def dtype(self) -> str: ...
+    @property
     def categories(self) -> tuple[tuple[int, int], ...]:
         """The first value and the number of values, for each element of a category."""
 

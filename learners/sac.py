@@ -25,6 +25,16 @@ class SAC(ActorCritic):
         for entropy in second:
             self.choice_temperature = Temperature(self.settings, entropy)
             self._temperatures["choice_"] = self.choice_temperature
+        self._aim_for_spread(0.0)
+
+    def set_progress(self, progress: float) -> None:
+        super().set_progress(progress)
+        self._aim_for_spread(progress)
+
+    def _aim_for_spread(self, progress: float) -> None:
+        spread = self.settings.spread_at(progress)
+        if spread and self.distribution.dim and self.settings.target_entropy is None:
+            self.temperature.target_entropy.fill_(self.distribution.entropy_at(spread))
 
     def compute_target(self, batch: Batch, state: State, next_state: State) -> Tensor:
         draw = self.distribution.draw(self.actor(next_state.actor), batch["noise"][1])
@@ -47,7 +57,7 @@ class SAC(ActorCritic):
         q = self.critic.by_option(state.critic, draw.actions)
         value = draw.expected(self.values.actor_q(q))
         loss = (self._entropy_cost(draw) - value).mean()
-        loss, metrics = self.with_terms(loss, batch, outputs, value)
+        loss, metrics = self.with_terms(loss, batch, next_state, outputs, value)
         for (part, one), log_prob in zip(self._temperatures.items(), draw.log_probs, strict=True):
             metrics[f"{part}entropy"] = -log_prob.detach().mean()
             metrics[f"{part}ent_coef"] = one.alpha()

@@ -44,6 +44,8 @@ def between(low: int, high: int) -> Range:
 POSITIVE = Range(lambda value: value > 0, "above 0")
 SHARE = Range(lambda value: 0 <= value <= 1, "between 0 and 1")
 POSITIVE_SHARE = Range(lambda value: 0 < value <= 1, "above 0 and at most 1")
+# Actions lie within ±1, so no policy has the entropy of a Gaussian that is wider than 0.48.
+SPREAD = Range(lambda value: 0 < value <= 0.45, "above 0 and at most 0.45")
 
 
 def setting(default: Any, meaning: str, *traits: Range | Enum, has_auto: bool = False) -> Any:
@@ -112,8 +114,12 @@ class Settings:
     initial_alpha: float = setting(1.0, "the first entropy coefficient", POSITIVE, Role.HOST)
     target_entropy: float | None = setting(None, "the entropy to hold", Role.HOST, has_auto=True)
     target_entropy_scale: float = setting(1.0, "a factor on the automatic entropy", Role.HOST)
+    spread: float | None = setting(None, "the first spread of actions", SPREAD, Role.HOST)
+    final_spread: float | None = setting(None, "the last spread of actions", SPREAD, Role.HOST)
     entropy_backup: bool = setting(True, "whether targets include the entropy")
     bc_weight: float = setting(0.0, "the weight of cloning demonstrations", at_least(0))
+    smoothness: float = setting(0.0, "the weight of the change between actions", at_least(0))
+    symmetry: str | None = setting(None, "the mirror of inputs and actions")
     exploration_noise: float = setting(0.1, "TD3's action noise", at_least(0), Role.ACTING)
     target_noise: float = setting(0.2, "TD3's smoothing noise", at_least(0), Role.TENSOR)
     target_noise_clip: float = setting(0.5, "the smoothing noise's bound", at_least(0), Role.TENSOR)
@@ -126,6 +132,11 @@ class Settings:
 
     def lr_at(self, progress: float) -> float:
         return Decay(self.lr_schedule, self.lr, self.final_lr).at(progress)
+
+    def spread_at(self, progress: float) -> float | None:
+        if self.spread is None:
+            return None
+        return Decay("linear", self.spread, self.final_spread or self.spread).at(progress)
 
     @property
     def drawn_critics(self) -> int:

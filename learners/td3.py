@@ -34,7 +34,7 @@ class TD3(ActorCritic):
     ) -> tuple[Tensor, Metrics]:
         outputs = self.actor(state.actor)
         value = self.values.q(self.critic(state.critic, outputs.tanh(), member=0))
-        return self.with_terms(-value.mean(), batch, outputs, value)
+        return self.with_terms(-value.mean(), batch, next_state, outputs, value)
 
     def move_targets(self, tau: Tensor) -> None:
         polyak_update(self.target_critic, self.critic, tau)

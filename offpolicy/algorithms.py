@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,11 +20,13 @@ from learners.networks.size import Size
 from learners.rehearsal import rehearse
 from learners.sac import SAC
 from learners.settings import Settings, users_modules
+from learners.symmetry import Symmetry, require_mirror
 from learners.td3 import TD3
 from offpolicy.config.algorithms import (
     BUILT_IN,
     algorithm_of,
     require_torch_module,
+    users_function,
     users_learner,
 )
 from offpolicy.config.schema import Config, learner_settings
@@ -40,6 +42,11 @@ def learner_size(config: Config, spaces: Spaces) -> Size:
     with _naming_users_code(config.algo.name, settings := learner_settings(config)):
         if problem := sharing_problem(spaces, settings):
             raise ConfigError(problem)
+        if settings.smoothness and (spaces.discrete or all(spaces.choices or [0])):
+            raise ConfigError(
+                f"algo.smoothness is for continuous actions, but the env takes "
+                f"{spaces.action_summary}. Set it to 0"
+            )
         kind = _class_with_our_step(config.algo.name, settings)
         if kind and spaces.choice_count:
             _require_choosing(kind, config.algo.name, config.algo.batch_size, spaces)
@@ -49,24 +56,44 @@ def learner_size(config: Config, spaces: Spaces) -> Size:
 def make_learner(
     name: str, spaces: Spaces, settings: Settings, device: torch.device | str
 ) -> Learner:
-    spaces = spaces.windowed
     with _naming_users_code(name, settings):
         if name in BUILT_IN and not users_modules(settings):
-            return learner_class(name)(spaces, settings, device)
+            return _with_symmetry(learner_class(name)(spaces.windowed, settings, device), spaces)
         if kind := _class_with_our_step(name, settings):
             return _seeded(kind, spaces, settings, device, settings.seed)
-        return CustomLearner(users_learner(name, settings.kwargs), spaces, settings, device)
+        kind = users_learner(name, settings.kwargs)
+        return CustomLearner(kind, spaces.windowed, settings, device)
 
 
 def check_users_code(config: Config, spaces: Spaces, example: Callable[[], Batch]) -> None:
     """Rehearse a step that holds any. `example` makes a batch."""
     name, settings = config.algo.name, learner_settings(config)
+    if settings.symmetry:
+        _check_symmetry(name, settings, spaces)
     if name in BUILT_IN and not users_modules(settings):
         return
     with _naming_users_code(name, settings), torch.random.fork_rng(devices=[]):
         if kind := _class_with_our_step(name, settings):
-            make = partial(_seeded, kind, spaces.windowed, settings, "cpu")
+            make = partial(_seeded, kind, spaces, settings, "cpu")
             rehearse(make, example(), may_draw=config.compile is False)
+
+
+def _check_symmetry(name: str, settings: Settings, spaces: Spaces) -> None:
+    if not _class_with_our_step(name, settings):
+        raise ConfigError(
+            f"{name} makes its own updates, so algo.symmetry would do nothing. Subclass SAC or TD3 "
+            "and leave update as it is, or set algo.symmetry=null"
+        )
+    function = users_function("algo.symmetry", str(settings.symmetry))
+    with _naming([f"algo.symmetry={settings.symmetry}"]):
+        require_mirror(function, spaces)
+
+
+def _with_symmetry(learner: ActorCritic, spaces: Spaces) -> ActorCritic:
+    if name := learner.settings.symmetry:
+        function = users_function("algo.symmetry", name)
+        learner.symmetry = Symmetry(function, spaces, spaces.windowed).to(learner.device)
+    return learner
 
 
 def _class_with_our_step(name: str, settings: Settings) -> type[ActorCritic] | None:
@@ -93,17 +120,21 @@ def _seeded(
     """A user's code may draw from the global generator, and may add tensors on any device."""
     torch.manual_seed(seed)
     settings = replace(settings, seed=seed)
-    learner = kind(spaces, settings, torch.device(device), **settings.kwargs).to(device)
+    learner = kind(spaces.windowed, settings, torch.device(device), **settings.kwargs).to(device)
     learner.adopt_added_parameters()
-    return learner
+    return _with_symmetry(learner, spaces)
 
 
-@contextmanager
-def _naming_users_code(name: str, settings: Settings) -> Iterator[None]:
+def _naming_users_code(name: str, settings: Settings) -> AbstractContextManager[None]:
     modules = users_modules(settings)
     for key, module in modules.items():
         require_torch_module(key, module)
-    parts = [f"the learner {name}"] * (name not in BUILT_IN) + [*map("=".join, modules.items())]
+    own = [f"the learner {name}"] * (name not in BUILT_IN)
+    return _naming([*own, *map("=".join, modules.items())])
+
+
+@contextmanager
+def _naming(parts: list[str]) -> Iterator[None]:
     try:
         yield
     except (ConfigError, torch.OutOfMemoryError):
@@ -132,7 +163,7 @@ def policy_of(content: dict[str, Any]) -> tuple[nn.Module, Spaces]:
             with _naming_users_code(name, settings):
                 policy = Policy(spaces.windowed, settings, learner_class(name).head)
         else:
-            policy = make_learner(name, spaces, settings, "cpu").policy()
+            policy = make_learner(name, spaces, replace(settings, symmetry=None), "cpu").policy()
     with fitting_stored_weights(name, settings):
         policy.load_state_dict(content["policy"])
     return policy, spaces

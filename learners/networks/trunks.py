@@ -8,10 +8,12 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, nn
 
+from learners.interface import UnusablePartError
 from learners.networks.numpy_trunks import NumpyMLP, NumpyResidual, NumpyTrunk
 from learners.networks.users_modules import TRIAL_ROWS, build_module, output_width
 from learners.settings import Activation, Settings, users_modules
 
+QUIET_WEIGHTS = 0.01  # not 0, or no gradient would reach the layers before
 ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
 # Which critics to compute: one, which leaves out their dimension; those at some indices; or all.
 Member: TypeAlias = int | Tensor | None
@@ -26,6 +28,18 @@ class Trunk(nn.Module):
     def numpy_form(self) -> NumpyTrunk | None:
         """The same function without torch, if there is one. Otherwise collectors act in torch."""
         return None
+
+    @torch.no_grad()
+    def start_at(self, outputs: Tensor) -> None:
+        """Have it give about these outputs, whatever its input."""
+        layers = [one for one in self.modules() if isinstance(one, Dense | nn.Linear)]
+        if not layers or layers[-1].bias is None or layers[-1].bias.numel() != len(outputs):
+            raise UnusablePartError(
+                "algo.spread sets the actor's last layer, which must be a torch.nn.Linear with a "
+                "bias. Make it the last that the module creates, or set algo.spread=null"
+            )
+        layers[-1].weight.mul_(QUIET_WEIGHTS)
+        layers[-1].bias.copy_(outputs)
 
 
 def actor_trunk(inputs: int, outputs: int, settings: Settings) -> Trunk:

@@ -1,7 +1,7 @@
 """What `algo.name`, `algo.network` and `algo.encoder` may name: ours, or a user's class."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from offpolicy.config.spelling import did_you_mean
@@ -15,7 +15,14 @@ METHODS = ("update", "policy", "state_dict", "load_state_dict")
 
 
 def users_class(key: str, name: str) -> type:
-    """Imports the module."""
+    return _imported(key, name, "class", lambda value: isinstance(value, type))
+
+
+def users_function(key: str, name: str) -> Any:
+    return _imported(key, name, "function", callable)
+
+
+def _imported(key: str, name: str, noun: str, fits: Callable[[object], bool]) -> Any:
     from collectors.envs.lookup import import_user_module
     from collectors.errors import UnusableEnvError
 
@@ -24,11 +31,10 @@ def users_class(key: str, name: str) -> type:
         imported = import_user_module(module, key)
     except UnusableEnvError as error:
         raise ConfigError(str(error)) from None
-    if not isinstance(kind := getattr(imported, attribute, None), type):
-        classes = [known for known, value in vars(imported).items() if isinstance(value, type)]
-        hint = did_you_mean(attribute, classes)
-        raise ConfigError(f"{key} is {name}, but {module} has no class {attribute}{hint}")
-    return kind
+    if not fits(found := getattr(imported, attribute, None)):
+        hint = did_you_mean(attribute, [known for known, x in vars(imported).items() if fits(x)])
+        raise ConfigError(f"{key} is {name}, but {module} has no {noun} {attribute}{hint}")
+    return found
 
 
 def require_torch_module(key: str, name: str) -> None:

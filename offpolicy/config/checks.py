@@ -95,6 +95,8 @@ def _algorithm_problems(config: Config) -> Iterator[tuple[str, str]]:
             ours = OUR_MODULES[key.removeprefix("algo.")]
             wanted = f"{', '.join(ours)}, or module:Class for your own{did_you_mean(value, ours)}"
             yield key, f"{key} is {value!r}, but must be {wanted}"
+    if (mirror := config.algo.symmetry) is not None and not CLASS_NAME.fullmatch(mirror):
+        yield "algo.symmetry", f"algo.symmetry is {mirror!r}, but must be module:function"
     if config.algo.damp_sparse_obs and not config.algo.normalize_obs:
         remedy = "set algo.normalize_obs=true, or algo.damp_sparse_obs=false"
         yield "algo.damp_sparse_obs", f"algo.damp_sparse_obs is part of normalising; {remedy}"
@@ -122,6 +124,9 @@ def _schedule_problems(config: Config) -> Iterator[tuple[str, str]]:
         if getattr(algo, final) and getattr(algo, schedule) == "constant":
             remedy = f"set algo.{schedule} to linear or cosine, or algo.{final}=0"
             yield f"algo.{final}", f"algo.{final} is where a schedule ends; {remedy}"
+    if algo.final_spread and not algo.spread:
+        remedy = "set algo.spread too, or algo.final_spread=null"
+        yield "algo.final_spread", f"algo.final_spread is where algo.spread ends; {remedy}"
     if algo.final_lr > algo.lr:
         cause = f"algo.final_lr ({algo.final_lr}) is above algo.lr ({algo.lr})"
         yield "algo.final_lr", f"{cause}, so the step size would rise; lower it"

@@ -58,8 +58,12 @@ class Sampler:
         beta: float = 0.4,
         hindsight: float = 0.0,
         recent: float = 0.0,
+        one_step: np.ndarray | None = None,
     ) -> Draw:
-        """Independent batches, end to end. Priorities take the place of `recent`."""
+        """Independent batches, end to end. Priorities take the place of `recent`.
+
+        `one_step` may mark rows that are to look no further ahead than that.
+        """
         ring, count = self._ring, batch_size * batches
         self._require_rows()
         columns = {}
@@ -78,7 +82,7 @@ class Sampler:
             chosen = np.arange(count).reshape(batches, batch_size)[
                 :, : round(hindsight * batch_size)
             ]
-            self._look_ahead(draw, n_step, gamma, chosen.ravel())
+            self._look_ahead(draw, n_step, gamma, chosen.ravel(), one_step)
         return draw
 
     def as_drawn(self, serials: np.ndarray, hindsight: float) -> Draw:
@@ -90,12 +94,21 @@ class Sampler:
             )
         return draw
 
-    def _look_ahead(self, draw: Draw, n_step: int, gamma: float | None, chosen: np.ndarray) -> None:
+    def _look_ahead(
+        self,
+        draw: Draw,
+        n_step: int,
+        gamma: float | None,
+        chosen: np.ndarray,
+        one_step: np.ndarray | None = None,
+    ) -> None:
         """Add n-step returns if there is a `gamma`, and goals from the future for `chosen`."""
         ring, index, columns = self._ring, self.episodes(), draw.columns
         positions, following = index.locate(draw.slots)
         # [steps, rows]. A window that its episode cuts short repeats its last row.
         ahead = np.minimum(np.arange(min(n_step, following.max() + 1))[:, None], following)
+        if one_step is not None:
+            ahead[:, one_step] = 0
         window = ring.slots(index.serials_at(positions + ahead))
         rewards = ring.records["rewards"][window]
         if gamma is not None:

@@ -10,6 +10,8 @@ import torch
 from collectors.support.tree import map_leaves
 from learners.blocks import LazyBatch
 from learners.interface import Batch
+from learners.losses.terms import ONE_STEP
+from offpolicy.config.schema import AlgoConfig
 from offpolicy.console import warn
 from offpolicy.replay.batches import read
 from offpolicy.replay.sampling.sampler import Draw
@@ -22,6 +24,12 @@ from offpolicy.transfer.streams import Streams
 
 MAX_BATCHES = 32
 MAX_BYTES = 1 << 23
+ONE_STEP_EVERY = 5
+
+
+def one_step_rows(algo: AlgoConfig, rows: int) -> np.ndarray | None:
+    """Smoothness compares successive actions, so it needs some rows without n-step returns."""
+    return np.arange(rows) % ONE_STEP_EVERY == 0 if algo.smoothness and algo.n_step > 1 else None
 
 
 class Batches(Protocol):
@@ -131,7 +139,8 @@ class BatchSource:
         algo, replay = self._algo, self._settings
         if self._goals:
             self._goals.note_rows(self._ring)
-        return self._sampler.draw(
+        marks = one_step_rows(algo, count * size)
+        draw = self._sampler.draw(
             size,
             count,
             n_step=algo.n_step,
@@ -139,7 +148,11 @@ class BatchSource:
             beta=replay.priority_beta + (1 - replay.priority_beta) * min(progress, 1.0),
             hindsight=replay.hindsight,
             recent=self.store.recent,
+            one_step=marks,
         )
+        if marks is not None:
+            draw.columns[ONE_STEP] = marks.astype(np.float32)
+        return draw
 
     def _check_backend(self, make_draw: Callable[[], Draw]) -> None:
         self._checked = True
