@@ -25,7 +25,7 @@ class SpaceOptions:
     actor_keys: list[str] | None = None
     critic_keys: list[str] | None = None
     actor_group: str | None = None  # a library's top-level keys, which hold where no keys are set
-    critic_group: str | None = None
+    critic_groups: tuple[str, ...] = ()
     image_keys: list[str] | None = None
     history: int | None = None
     history_actions: bool = False
@@ -135,9 +135,9 @@ def _keys_of_sides(groups: list[str], options: SpaceOptions) -> list[list[str] |
     actor, critic = options.actor_keys, options.critic_keys
     if options.actor_group in groups:
         actor = actor or [options.actor_group]
-    if options.critic_group in groups:
-        actor = actor or [group for group in groups if group != options.critic_group] or None
-        critic = critic or [options.critic_group]
+    if privileged := [group for group in options.critic_groups if group in groups]:
+        actor = actor or [group for group in groups if group not in privileged] or None
+        critic = critic or privileged
     return [actor, critic or (actor if options.actor_group in groups else None)]
 
 

@@ -16,7 +16,7 @@ class Library:
     distribution: str
     versions: tuple[str, ...]  # those whose contract we know; the first is the one to install
     actor_group: str | None = None  # top-level keys of the observation
-    critic_group: str | None = None
+    critic_groups: tuple[str, ...] = ()  # a task has at most one of them
     one_per_process: bool = False
     renders: bool = True
 
@@ -39,7 +39,9 @@ class Library:
 
 
 LIBRARIES = {
-    "envpool": Library("EnvPool", "envpool", "envpool", (">=1.2,<2",), None, "privileged_state"),
+    "envpool": Library(
+        "EnvPool", "envpool", "envpool", (">=1.2,<2",), "actor", ("critic", "privileged_state")
+    ),
     "maniskill": Library("ManiSkill", "mani_skill", "mani_skill", (">=3.0.1,<4",)),
     # Installed from a clone, 3.0 calls itself 28. Version 2 pins an older torch than we need.
     "isaaclab": Library(
@@ -48,18 +50,18 @@ LIBRARIES = {
         "isaaclab",
         (">=3,<4", "==28.*"),
         "policy",
-        "critic",
+        ("critic",),
         one_per_process=True,
         renders=False,
     ),
-    "mjlab": Library("mjlab", "mjlab", "mjlab", (">=1.6,<2",), "actor", "critic"),
+    "mjlab": Library("mjlab", "mjlab", "mjlab", (">=1.6,<2",), "actor", ("critic",)),
     "playground": Library(
         "MuJoCo Playground",
         "mujoco_playground",
         "playground",
         (">=0.2,<0.3",),
         "state",
-        "privileged_state",
+        ("privileged_state",),
     ),
 }
 
