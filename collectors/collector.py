@@ -1,7 +1,8 @@
 """Steps envs with a policy, a chunk at a time, as far as the pacer allows."""
 
+import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -15,6 +16,7 @@ from collectors.exploration import Exploration
 from collectors.progress import Progress
 
 EPISODE_WINDOW = 100  # as in Stable-Baselines3
+STATE_SHARE = 0.02  # of a collector's time, at most, goes to reading its envs' states
 
 
 class ActingPolicy(Protocol):
@@ -57,6 +59,7 @@ class Report:
     means: dict[str, tuple[float, int]] = field(default_factory=dict)  # a sum and a count, by tag
     waited: float = 0.0
     warnings: list[str] = field(default_factory=list)
+    env_states: list[str] = field(default_factory=list)
 
     def add_endings(self, endings: Endings) -> None:
         self.episodes += len(endings.envs)
@@ -94,7 +97,12 @@ class Collector:
         pacer: Pacer,
         options: CollectorOptions,
         seed: int,
+        env_states: Sequence[str] = (),
     ) -> None:
+        if env_states and envs.members.has_state:
+            with envs.scope:
+                envs.members.load_states(env_states)
+        self._states_due = 0.0
         self.envs, self.policy, self.report = envs, policy, Report()
         self._weights, self._sink, self._pacer, self._options = weights, sink, pacer, options
         self._exploration = Exploration(envs.spaces, envs.count, options.noise_hold, seed)
@@ -133,6 +141,16 @@ class Collector:
                 self.report.add_to_mean("pacing/policy_lag", lag, 1)
         self.flush(wait=self.may_wait or not claim.vector_steps)
         return claim.vector_steps > 0
+
+    def take_report(self, last: bool = False) -> Report:
+        report, self.report = self.report, Report()
+        if self.envs.members.has_state and (
+            (start := time.monotonic()) >= self._states_due or last
+        ):
+            with self.envs.scope:
+                report.env_states = self.envs.members.states()
+            self._states_due = start + (time.monotonic() - start) / STATE_SHARE
+        return report
 
     def _refresh_weights(self) -> None:
         if news := self._weights.newer_than(self._version):

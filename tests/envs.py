@@ -406,3 +406,28 @@ OBSERVATION_SPACES = {
         img=spaces.Box(0, 255, (3, 32, 32), np.uint8), vec=spaces.Box(0, 1, (4,))
     ),
 }
+
+
+class Levels(gym.Env):
+    """A curriculum that rises with every step, and pays its level."""
+
+    observation_space = action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, index=0):
+        self.level, self.share = 1000 * index, 0.0
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.level += 1
+        return np.zeros(1, np.float32), self.level - 1, self.level % 10 == 0, False, {}
+
+    def set_progress(self, share):
+        self.share = share
+
+    def state_dict(self):
+        return {"level": self.level}
+
+    def load_state_dict(self, state):
+        self.level = state["level"]

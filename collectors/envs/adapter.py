@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +18,10 @@ from collectors.envs.describe import (
     Bounds,
     SpaceOptions,
     describe,
-    observation_bounds,
     unused_groups_warning,
 )
 from collectors.envs.episodes import EpisodeTally, as_episodes
+from collectors.envs.members import Batched, Singles
 from collectors.envs.observations import (
     ObservationReader,
     Views,
@@ -96,6 +96,9 @@ class Envs:
         instances.claim(vector_env, self)
         try:
             self.count, self.spaces, self.wrapper_names = self._describe(space_options)
+            self.members: Singles | Batched = (
+                Singles(vector_env) if options.checked else Batched(vector_env, options.time_limit)
+            )
             self._mode = resets.autoreset_mode(vector_env, options.autoreset)
             self._reader = ObservationReader(self.spaces, self.count, flat=options.checked)
             keys = [*options.success_keys, *options.info_keys]
@@ -133,16 +136,9 @@ class Envs:
     def set_progress(self, progress: Progress) -> None:
         if self._count_steps:
             self._count_steps(progress.steps_per_env)
-        if self._follow_progress and (share := round(progress.share, 3)) != self._share:
-            self._follow_progress(share)
+        if self.members.follows_progress and (share := round(progress.share, 3)) != self._share:
+            self.members.set_progress(share)
             self._share = share
-
-    @cached_property
-    def _follow_progress(self) -> Callable[[float], object] | None:
-        if not self._options.checked:
-            return self.find_attribute("set_progress")
-        has_one = self._env.get_attr("has_curriculum")[0]
-        return partial(self._env.call, "follow_progress") if has_one else None
 
     @property
     def inside_episode(self) -> bool:
@@ -208,15 +204,11 @@ class Envs:
     @property
     def time_limit(self) -> int | None:
         """In frames."""
-        if self._options.checked:
-            return self._env.get_attr("time_limit")[0]
-        return self._options.time_limit or instances.time_limit(self._env)
+        return self.members.time_limit
 
     @property
     def bounds(self) -> dict[str, Bounds]:
-        if self._options.checked:
-            return self._env.get_attr("bounds")[0]
-        return observation_bounds(batch_attributes(self._env)[1], self.spaces)
+        return self.members.bounds(self.spaces)
 
     @property
     def frames_per_second(self) -> float | None:

@@ -36,6 +36,16 @@ def layers(env: Any) -> Iterator[Any]:
         env = inner[0] if isinstance(inner, list) and inner else members.get("env")
 
 
+def every_layer(env: Any, place: str = "") -> Iterator[tuple[str, Any]]:
+    """As `layers`, but of all a vector's envs. Each has a name that outlasts other wrappers."""
+    for layer in layers(env):
+        yield place + type(layer).__name__, layer
+        if isinstance(members := getattr(layer, "__dict__", {}).get("envs"), list):
+            for index, member in enumerate(members):
+                yield from every_layer(member, f"{place}{index}.")
+            return
+
+
 def find_attribute(env: Any, name: str) -> Any:
     return next((getattr(layer, name) for layer in layers(env) if hasattr(layer, name)), None)
 

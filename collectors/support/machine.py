@@ -42,6 +42,10 @@ def available_memory() -> int:
     return max(available, 0)
 
 
+def resident_memory() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
 def format_bytes(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
 

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from collectors.envs.describe import SpaceOptions
 from collectors.envs.factory import EnvFactory
 from collectors.envs.infos import SUCCESS_KEYS
 from collectors.envs.lookup import find_env
+from collectors.envs.memory import EnvMemory
 from collectors.envs.simulators.libraries import LIBRARIES, build_task
 from collectors.envs.single.checked import CheckedEnv
 from collectors.envs.single.serial import SerialEnvs
@@ -24,6 +25,7 @@ from collectors.envs.single.trials import require_own_worlds
 from collectors.sample import EnvSample, sample_env
 from collectors.shmem.vector_env import ShmemVectorEnv
 from collectors.support.isolation import EnvScope
+from collectors.support.machine import available_memory
 from offpolicy.collection.interface import EnvInfo
 from offpolicy.collection.seeds import BUILD_SEED, seed_for
 from offpolicy.config.demos import reads_recordings
@@ -59,6 +61,8 @@ class EnvSetup:
     tries_seeds: bool = False
     is_sampled: bool = False
     in_window: bool = False
+    memory: EnvMemory | None = None  # only for collectors on this machine
+    free_memory: int = 0  # before any env was built
 
     @staticmethod
     def of(config: Config, make_env: Callable[..., Any] | None = None) -> "EnvSetup":
@@ -87,7 +91,8 @@ class EnvSetup:
         if env.pixels:
             require_extra("video")
             factory = _with_render_mode(factory, "rgb_array")
-        return EnvSetup(config, factory, env.num_envs, env.vectorization, config.seed, env.workers)
+        counts = env.num_envs, env.vectorization, config.seed, env.workers
+        return EnvSetup(config, factory, *counts, free_memory=available_memory())
 
     @property
     def options(self) -> SpaceOptions:
@@ -96,7 +101,9 @@ class EnvSetup:
         options = SpaceOptions(**{name: getattr(env, name) for name in names})
         if not (library := LIBRARIES.get(env.library)):
             return options
-        return replace(options, actor_group=library.actor_group, critic_group=library.critic_group)
+        return replace(
+            options, actor_group=library.actor_group, critic_groups=library.critic_groups
+        )
 
     @property
     def mode(self) -> Mode:
@@ -116,7 +123,17 @@ class EnvSetup:
             first_index=number * self._instances,
             tries_seeds=in_doubt and self.may_be_tried and number == 0,
             is_sampled=reads_recordings(self.config) and number == 0,
+            memory=self._memory(),
         )
+
+    def _memory(self) -> EnvMemory | None:
+        config = self.config
+        if config.collectors.backend == "ray":
+            return None
+        collectors = max(config.collectors.count, 1)
+        plays_apart = config.eval.episodes and not self.mode.evaluation_borrows
+        envs = collectors * self.num_envs + (self.for_evaluation().num_envs if plays_apart else 0)
+        return EnvMemory(self.free_memory, envs, collectors)
 
     def for_evaluation(self) -> "EnvSetup":
         config = self.config
@@ -183,10 +200,30 @@ class EnvSetup:
 
     def describe(self, envs: Envs) -> EnvInfo:
         """Of the envs that it built."""
-        sample = sample_env(envs, self.may_be_tried) if self.is_sampled else EnvSample()
-        found = envs.wrapper_names, envs.device, envs.time_limit, envs.take_warnings()
-        is_robot = self.mode.is_alone and envs.count == 1
-        return EnvInfo(envs.spaces, envs.count, *found, sample, is_robot, self.mode.is_alone)
+        members, memory = envs.members, self.memory
+        if memory:
+            memory.require_room(members.bytes_each)
+        with envs.scope:
+            robot = members.robot()
+            if members.has_state:
+                members.states()  # a state that cannot be stored is named now
+        if "control_period" in robot:
+            robot["control_period"] *= self.config.env.action_repeat
+        return EnvInfo(
+            spaces=envs.spaces,
+            num_envs=envs.count,
+            wrapper_names=envs.wrapper_names,
+            device=envs.device,
+            time_limit=envs.time_limit,
+            sample=sample_env(envs, self.may_be_tried) if self.is_sampled else EnvSample(),
+            warnings=envs.take_warnings(),
+            finishes_episodes=self.mode.is_alone and envs.count == 1,
+            patient_resets=self.mode.is_alone,
+            robot=robot,
+            memory_left=memory.left_by(members.bytes_each)
+            if memory and members.bytes_each
+            else None,
+        )
 
     @property
     def may_be_tried(self) -> bool:
@@ -201,12 +238,14 @@ class EnvSetup:
     def build_single(self, number: int) -> Any:
         """A `CheckedEnv`, inside any stages."""
         settings, log = self.config.env, self.config.log
-        env = self.factory.single(self.first_index + number, self.seed + number)
+        with self.memory.building_one() if self.memory else nullcontext():
+            env = self.factory.single(self.first_index + number, self.seed + number)
         if settings.pixels:
             env = self._with_pixels(env, settings.pixels)
         checks = (env, number, self.options, (*self.success_keys, *log.info_keys))
         key = settings.intervention_key
         env = CorrectedEnv(*checks, key) if key else CheckedEnv(*checks)
+        env.bytes_taken = self.memory.bytes_each if self.memory else 0
         for stage in stages_of(settings, self.success_keys if log.success == "any" else ()):
             env = stage.around(env)
         return env

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from collectors.envs.adapter import Envs
 from offpolicy.collection.env_setup import EnvSetup
+from offpolicy.collection.env_states import EnvStates
 from offpolicy.collection.failures import attribute_errors_to
 from offpolicy.collection.interface import (
     CollectorSetup,
@@ -37,10 +38,11 @@ class InlineCollection:
         with attribute_errors_to("collector 0"):
             return self._env_setup.describe(self._envs)
 
-    def start(self, setup: CollectorSetup, on_report: ReportHandler) -> None:
+    def start(self, setup: CollectorSetup, on_report: ReportHandler, states: EnvStates) -> None:
         seed = seed_for(self._seed, COLLECTOR_SEED, 0, setup.pacer.env_steps)
-        self._worker = CollectorWorker(self._envs, Start(setup, 0, seed))
-        self._on_report = on_report
+        with attribute_errors_to("collector 0"):
+            self._worker = CollectorWorker(self._envs, Start(setup, 0, seed, states.of(0)))
+        self._on_report, self._pacer = on_report, setup.pacer
 
     def wait(self) -> None:
         worker = self._worker
@@ -49,7 +51,8 @@ class InlineCollection:
                 worker.may_wait or self._should_stop()
             ):
                 pass
-        self._on_report(0, worker.take_report())
+            report = worker.take_report(last=self._pacer.collection_over or self._should_stop())
+        self._on_report(0, report)
 
     def poll(self) -> None:
         """`wait` has passed on all reports."""

@@ -1,6 +1,6 @@
 """What a run asks of its collectors, wherever they run, and the messages between the two."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -8,9 +8,11 @@ import numpy as np
 
 from collectors.collector import ActingPolicy, CollectorOptions, Report
 from collectors.envs.adapter import Envs
+from collectors.envs.robot import Facts
 from collectors.envs.spaces import Spaces
 from collectors.evaluation import EvaluationPlan, Played
 from collectors.sample import EnvSample
+from offpolicy.collection.env_states import EnvStates
 from offpolicy.collection.failures import CollectorFailure
 from offpolicy.collection.pacer import Pacer
 from offpolicy.replay.buffer import ReplayBuffer
@@ -39,6 +41,7 @@ class Start(NamedTuple):
     setup: CollectorSetup
     number: int
     seed: int
+    env_states: Sequence[str]  # the last that were reported, in this run or before a resume
 
 
 class Wake(NamedTuple):
@@ -62,6 +65,8 @@ class EnvInfo(NamedTuple):
     sample: EnvSample
     finishes_episodes: bool  # it is never left waiting inside one, as a robot must not be
     patient_resets: bool  # they may wait for an operator
+    robot: Facts
+    memory_left: int | None  # once all the run's envs are built, if they were measured
 
 
 class CollectorReport(NamedTuple):
@@ -107,7 +112,7 @@ class Collection(Player, Protocol):
     def describe(self) -> EnvInfo | None:
         """The envs' spaces, or None if the run was stopped before they were built."""
 
-    def start(self, setup: CollectorSetup, on_report: ReportHandler) -> None: ...
+    def start(self, setup: CollectorSetup, on_report: ReportHandler, states: EnvStates) -> None: ...
 
     def poll(self) -> None:
         """Pass on reports, and deal with a collector that has failed."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from collectors.envs.adapter import Envs
 from offpolicy.collection.env_setup import EnvSetup
+from offpolicy.collection.env_states import EnvStates
 from offpolicy.collection.interface import (
     WAIT_SECONDS,
     CollectorReport,
@@ -25,8 +26,8 @@ class SupervisedCollection(Supervisor):
     ) -> None:
         super().__init__(transport, env_setup, env_setup.config.collectors.count, should_stop)
 
-    def start(self, setup: CollectorSetup, on_report: ReportHandler) -> None:
-        self._setup, self._on_report = setup, on_report
+    def start(self, setup: CollectorSetup, on_report: ReportHandler, states: EnvStates) -> None:
+        self._setup, self._on_report, self._states = setup, on_report, states
         self._first_step = setup.pacer.env_steps
         self._start_all()
 
@@ -60,7 +61,7 @@ class SupervisedCollection(Supervisor):
         # Each restart changes the seeds, so no episode repeats.
         numbers = number, self._first_step, self._restarts
         seed = seed_for(self._env_setup.config.seed, COLLECTOR_SEED, *numbers)
-        return Start(self._setup, number, seed)
+        return Start(self._setup, number, seed, self._states.of(number))
 
     def _pulse(self, number: int) -> tuple[int, bool]:
         return self._setup.pacer.pulse(number)

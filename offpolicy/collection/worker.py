@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from collectors.collector import Claim, Collector, Report
+from collectors.collector import Claim, Collector
 from collectors.envs.adapter import Envs
 from collectors.evaluation import EvaluationRun
 from collectors.support.process import Terminated, protect_closing
@@ -82,7 +82,7 @@ class CollectorWorker:
         if setup.patient_resets:
             envs.around_reset = ties.unwatched
         self._collector = Collector(
-            envs, setup.policy, setup.board, ties, ties, setup.options, start.seed
+            envs, setup.policy, setup.board, ties, ties, setup.options, start.seed, start.env_states
         )
         self.collect, self.flush = self._collector.collect, self._collector.flush
         self._tracer = Tracer(f"collector {start.number}")
@@ -102,9 +102,8 @@ class CollectorWorker:
         connection.poll(WAIT_SECONDS)
         self._collector.report.waited += time.monotonic() - start
 
-    def take_report(self) -> CollectorReport:
-        report, self._collector.report = self._collector.report, Report()
-        return CollectorReport(report, self._tracer.take())
+    def take_report(self, last: bool = False) -> CollectorReport:
+        return CollectorReport(self._collector.take_report(last), self._tracer.take())
 
     def begin_evaluation(self, request: Evaluate) -> None:
         """On the collector's own envs."""
@@ -172,4 +171,4 @@ def _collect(connection: Connection, worker: CollectorWorker, pacer: Pacer) -> N
         if outgoing.poll(0):  # if the learner is too busy to read, the report keeps
             connection.send(worker.take_report())
     worker.flush()
-    connection.send(worker.take_report())
+    connection.send(worker.take_report(last=True))

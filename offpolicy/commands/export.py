@@ -6,16 +6,39 @@ from pathlib import Path
 from offpolicy.atomic import atomic_write
 from offpolicy.commands import options
 from offpolicy.console import say, show, warn
-from offpolicy.errors import TrainingError
+from offpolicy.errors import ConfigError, TrainingError
 from offpolicy.extras import require_extra
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_run(parser)
     parser.add_argument("out", metavar="FILE.onnx", type=Path, help="the file to write")
+    parser.add_argument(
+        "--metadata",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="texts of your own, to be stored in the file",
+    )
+
+
+def _metadata(words: list[str]) -> dict[str, str]:
+    metadata: dict[str, str] = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not (key and equals):
+            raise ConfigError(f"--metadata takes key=value, such as robot=go1, and not {word!r}")
+        if key in metadata:
+            raise ConfigError(f"--metadata has the key {key!r} twice; keep one")
+        if key.startswith("offpolicy."):
+            raise ConfigError(f"--metadata has {key!r}, but offpolicy.* are ours; rename it")
+        metadata[key] = value
+    return metadata
 
 
 def run(arguments: argparse.Namespace) -> int:
+    metadata = _metadata(arguments.metadata)
     require_extra("onnx")
     out = options.output_file(arguments.out, ".onnx")
 
@@ -27,7 +50,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     source, content = open_policy(arguments.run, arguments.best)
     env, (policy, spaces) = load([source]).env, policy_of(content)
-    model = onnx_file.export(policy, spaces, {"env": env.id, "wrappers_left_out": env.wrappers})
+    facts = {"env": env.id, "wrappers_left_out": env.wrappers} | content["robot"]
+    model = onnx_file.export(policy, spaces, facts, metadata)
     difference = onnx_file.check(model, policy, spaces)
     try:
         with atomic_write(out) as file:
@@ -37,6 +61,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     for line in onnx_file.signature(spaces):
         say(line)
+    if content["robot"]:
+        say(f"the metadata has the robot's {', '.join(content['robot'])}")
     say(f"ONNX Runtime agrees with the policy; the largest difference is {difference:.1e}")
     if env.wrappers:
         names = (entry if isinstance(entry, str) else next(iter(entry)) for entry in env.wrappers)

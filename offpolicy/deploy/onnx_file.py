@@ -20,7 +20,7 @@ from offpolicy.deploy.onnx_graph import InEnvUnits, WithHistory, state_size
 from offpolicy.errors import TrainingError
 
 # Of the metadata. A file has the first version that can describe it.
-PLAIN_VERSION, HISTORY_VERSION, PARTS_VERSION = 1, 2, 3
+PLAIN_VERSION, HISTORY_VERSION, ROBOT_VERSION = 1, 2, 3  # the third also has actions with parts
 OPSET, IR_VERSION = 18, 8  # the oldest that go together, for the older runtimes on robots
 OUTPUT, STATE, NEXT_STATE = "action", "state", "next_state"
 TOLERANCE = 1e-5
@@ -54,8 +54,10 @@ def signature(spaces: Spaces) -> Iterator[str]:
         yield f"{line('output', NEXT_STATE, *state)}; the next step's {STATE}"
 
 
-def export(policy: nn.Module, spaces: Spaces, facts: dict[str, Any]) -> bytes:
-    """`facts` go into the file's metadata."""
+def export(
+    policy: nn.Module, spaces: Spaces, facts: dict[str, Any], texts: dict[str, str]
+) -> bytes:
+    """`facts` go into the file's metadata as JSON under our names, and `texts` as they are."""
     example = tuple(map(torch.from_numpy, _observations(policy, spaces, 2, seed=0)))
     inputs, outputs = input_names(spaces), output_names(spaces)
     facts = {"format_version": PLAIN_VERSION} | facts
@@ -63,8 +65,8 @@ def export(policy: nn.Module, spaces: Spaces, facts: dict[str, Any]) -> bytes:
         example += (torch.zeros(2, state_size(spaces)),)
         inputs, outputs = [*inputs, STATE], [*outputs, NEXT_STATE]
         facts |= {"format_version": HISTORY_VERSION, "history": spaces.history}
-    if spaces.action_leaves:
-        facts |= {"format_version": PARTS_VERSION}
+    if spaces.action_leaves or "control_period" in facts:
+        facts |= {"format_version": ROBOT_VERSION}
     graph = (WithHistory if spaces.history else InEnvUnits)(plain_copy(policy), spaces)
     batch = torch.export.Dim("batch")
     try:
@@ -93,8 +95,9 @@ def export(policy: nn.Module, spaces: Spaces, facts: dict[str, Any]) -> bytes:
     ):
         del one.metadata_props[:]  # stack traces with this machine's paths, which need IR 10
     model.ir_version = IR_VERSION
-    for name, value in facts.items():
-        model.metadata_props.add(key=f"offpolicy.{name}", value=json.dumps(value))
+    ours = {f"offpolicy.{name}": json.dumps(value) for name, value in facts.items()}
+    for key, value in (ours | texts).items():
+        model.metadata_props.add(key=key, value=value)
     return bytes(model.SerializeToString())
 
 

@@ -4,7 +4,8 @@ A file is written by `torch.save` and holds only tensors and plain data. Version
 the text of the run's config.yaml, which in a file of version 1 reads as None. It also lets `run`
 hold an unfinished evaluation, the records that wait for it, and the state of demonstrations; and a
 learner hold the rewards' statistics by octave. Version 3 marks the episodes in which a person
-helped, and stamps the demonstrations' sources. `migrations.py` has what else differs.
+helped, stamps the demonstrations' sources, keeps the envs' own states, and adds `robot`, what the
+simulator told of it. `migrations.py` has what else differs.
 """
 
 import copy
@@ -17,6 +18,7 @@ from typing import Any
 
 import torch
 
+from collectors.envs.robot import Facts
 from collectors.envs.spaces import Spaces
 from learners.interface import Learner
 from offpolicy.config.schema import Config
@@ -31,7 +33,9 @@ class DamagedFileError(ConfigError):
     pass
 
 
-def policy_content(config: Config, learner: Learner, spaces: Spaces) -> dict[str, Any]:
+def policy_content(
+    config: Config, learner: Learner, spaces: Spaces, robot: Facts
+) -> dict[str, Any]:
     """Enough to act. It is a copy, which later updates leave alone."""
     return {
         "format": FORMAT,
@@ -39,6 +43,7 @@ def policy_content(config: Config, learner: Learner, spaces: Spaces) -> dict[str
         "algo": config.algo.name,
         "config": stored_form(config),
         "spaces": spaces.to_plain(),
+        "robot": robot,
         "settings": asdict(learner.settings),
         "policy": copy.deepcopy(learner.policy().state_dict()),
     }

@@ -13,6 +13,7 @@ from learners.acting.policy import acting_copy, adds_noise, loaded_copy, packed_
 from learners.networks.size import Size
 from offpolicy.algorithms import make_learner
 from offpolicy.collection.env_setup import EnvSetup
+from offpolicy.collection.env_states import EnvStates
 from offpolicy.collection.interface import Collection, CollectorReport, CollectorSetup, EnvInfo
 from offpolicy.collection.noise_schedule import NoiseSchedule
 from offpolicy.collection.pacer import Pacer
@@ -114,7 +115,7 @@ class RunBuilder:
 
     def _make_pacer(self) -> None:
         config, ring, count = self.config, self._stores.replay.ring, self.info.num_envs
-        updates, has_policy = self._learner.updates, bool(config.init_from)
+        updates, has_policy = self._learner.updates, bool(config.init_from or config.algo.spread)
         self._pacer = Pacer(ring, config.train, config.collectors, count, updates, has_policy)
         self._clock = Clock(config.train, self._pacer)
         self._length = RunLength(self._pacer.total_steps, count * max(config.collectors.count, 1))
@@ -151,8 +152,10 @@ class RunBuilder:
         self.stack.callback(checkpoints.close)
         for store in stores:
             store.store_with(checkpoints)
-        parts: list[Stateful] = [self._recorder, self._pacer, self._metrics, self._source, stores]
-        state = RunState(config, self.info.spaces, self._learner, stores, checkpoints, parts)
+        self._env_states = EnvStates()
+        parts: list[Stateful] = [self._recorder, self._pacer, self._metrics, self._source]
+        parts += [stores, self._env_states]
+        state = RunState(config, self.info, self._learner, stores, checkpoints, parts)
         if stored_run:
             state.load_state_dict(stored_run)
         return state
@@ -196,12 +199,8 @@ class RunBuilder:
         return tracer
 
     def _start_collectors(self, tracer: Tracer) -> None:
-        config, pacer, replay, metrics = (
-            self.config,
-            self._pacer,
-            self._stores.replay,
-            self._metrics,
-        )
+        config, pacer, replay = self.config, self._pacer, self._stores.replay
+        metrics, env_states = self._metrics, self._env_states
         self._updater.publish(pacer.steps_covered(self._learner.updates))
         self._updater.flush()
         policy = self._learner.policy()
@@ -216,10 +215,11 @@ class RunBuilder:
 
         def on_report(number: int, message: CollectorReport) -> None:
             metrics.note_report(message.report)
+            env_states.note(number, message.report.env_states)
             lane = f"collector {number}" if config.collectors.count else "learner"
             tracer.extend(lane, message.slices)
 
         shared = replay.buffer, replay.fence, pacer, self._board
         acting, trace = acting_copy(policy, self._acting_device), config.log.trace
         setup = CollectorSetup(*shared, acting, options, trace, self.info.patient_resets)
-        self.collection.start(setup, on_report)
+        self.collection.start(setup, on_report, env_states)

@@ -15,6 +15,7 @@ from collectors.envs.describe import (
 from collectors.support.machine import available_memory, format_bytes, round_down
 from collectors.support.tree import map_leaves
 from learners.interface import Batch
+from learners.losses.terms import ONE_STEP
 from learners.networks.size import Size
 from offpolicy.algorithms import check_users_code, learner_size
 from offpolicy.collection.interface import EnvInfo
@@ -26,6 +27,7 @@ from offpolicy.replay.batches import as_batch
 from offpolicy.replay.layout import Layout
 from offpolicy.replay.sampling.hindsight import goal_fields
 from offpolicy.training.disk import check_live_file
+from offpolicy.training.stores.batch_source import one_step_rows
 from offpolicy.training.stores.sources import needs_of
 from offpolicy.training.stores.store import layout_for
 from offpolicy.training.stores.stores import Stores
@@ -55,7 +57,7 @@ def check_config_fits(config: Config, info: EnvInfo) -> Size:
             goal_fields(layout)
         except ValueError as error:
             raise ConfigError(f"replay.hindsight is set, but {error}") from None
-    check_memory(config, layout, size)
+    check_memory(config, layout, size, memory_beside_envs(info))
     check_live_file(config.replay, layout.stored_bytes)
     check_users_code(config, spaces, partial(_example_batch, config, info))
     return size
@@ -67,6 +69,7 @@ def _example_batch(config: Config, info: EnvInfo) -> Batch:
     names = ["weights"] * (config.replay.sampler == "prioritized") + ["discounts"] * (
         algo.n_step > 1
     )
+    names += [ONE_STEP] * (one_step_rows(algo, rows) is not None)
     columns = {name: torch.ones(rows) for name in names}
     columns |= Stores(config, needs_of(config, info)).further_columns(rows)
     batch = as_batch(layout, np.zeros((rows, layout.row_bytes), np.uint8), columns)
@@ -141,14 +144,20 @@ def memory_needed(config: Config, layout: Layout, size: Size) -> tuple[int, int]
     return per_row, RESERVE_BYTES + PARAMETER_BYTES * size.parameters + batch
 
 
-def check_memory(config: Config, layout: Layout, size: Size) -> None:
+def memory_beside_envs(info: EnvInfo) -> int:
+    """Not all envs exist yet: evaluation builds its own later, and EnvPool most at a reset."""
+    available = available_memory()
+    return available if info.memory_left is None else min(available, info.memory_left)
+
+
+def check_memory(config: Config, layout: Layout, size: Size, available: int) -> None:
     replay = config.replay
     per_row, rest = memory_needed(config, layout, size)
-    available = available_memory()
     if rest > available:
         raise ConfigError(
             f"the networks and a batch need about {format_bytes(rest)} of memory, and "
-            f"{format_bytes(available)} are available. Lower algo.batch_size or algo.hidden"
+            f"{format_bytes(available)} are available beside the envs. Lower algo.batch_size, "
+            "algo.hidden or env.num_envs"
         )
     if (needed := rest + per_row * replay.capacity) > available:
         raise ConfigError(

@@ -5,9 +5,9 @@ from typing import Any, Protocol
 
 import torch
 
-from collectors.envs.spaces import Spaces
 from learners.acting.policy import packed_weights
 from learners.interface import Learner
+from offpolicy.collection.interface import EnvInfo
 from offpolicy.config.schema import Config
 from offpolicy.evaluation.evaluator import PolicySnapshot
 from offpolicy.storage.checkpoints import Checkpoints
@@ -25,7 +25,7 @@ class Stateful(Protocol):
 @dataclass
 class RunState:
     config: Config
-    spaces: Spaces
+    info: EnvInfo
     learner: Learner
     stores: Stores
     checkpoints: Checkpoints
@@ -60,4 +60,4 @@ class RunState:
             self.pending = PolicySnapshot(**pending | {"weights": pending["weights"].numpy()})
 
     def _policy_content(self) -> dict[str, Any]:
-        return policy_content(self.config, self.learner, self.spaces)
+        return policy_content(self.config, self.learner, self.info.spaces, self.info.robot)

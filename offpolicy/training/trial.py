@@ -47,6 +47,10 @@ def try_config(sources: Sequence[Any]) -> Iterator[Finding]:
         envs = env_setup.build()
     with closing(envs):
         yield from _spaces(envs.spaces.windowed)
+        if (memory := env_setup.memory) and (each := envs.members.bytes_each):
+            yield "envs' memory", f"{format_bytes(each)} each, for {memory.envs:,} envs"
+            with attribute_errors_to("the env"):
+                memory.require_room(each)
         with attribute_errors_to("the env"):
             first, _ = _play(envs, REPEAT_STEPS, REPEAT_SECONDS)
             speed = [*_speed(envs, config), *_ranges(envs)]

@@ -11,6 +11,7 @@ import gymnasium as gym
 from isaaclab.app import launch_simulation
 from isaaclab_tasks.utils import parse_env_cfg
 
+from collectors.envs import robot
 from collectors.envs.batched.base import PresentedEnv
 from collectors.envs.infos import FIGURES
 from collectors.envs.simulators.task import (
@@ -103,6 +104,20 @@ def _remembers(config: Any, depth: int = 4) -> bool:
     return depth > 0 and any(_remembers(value, depth - 1) for value in inner)
 
 
+def _facts_of_term(term: Any) -> robot.Facts:
+    """The gains are the actuators': the simulation's own are 0 where torques are computed."""
+    names = list(term._joint_names)
+    facts = {"joint_names": names} | robot.of_targets(term._offset, term._scale, len(names))
+    for gain in ("stiffness", "damping"):
+        known: dict[str, float] = {}
+        for actuator in term._asset.actuators.values():
+            if (values := getattr(actuator, gain, None)) is not None:
+                known |= zip(actuator.joint_names, robot.numbers(values), strict=True)
+        if known.keys() >= set(names):
+            facts[gain] = [known[name] for name in names]
+    return facts
+
+
 class IsaacLab(PresentedEnv):
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -127,6 +142,10 @@ class IsaacLab(PresentedEnv):
 
     def set_step_count(self, steps: int) -> None:
         self.env.common_step_counter = steps
+
+    def robot_facts(self) -> robot.Facts:
+        terms = map(_facts_of_term, robot.position_terms(self.env))
+        return {"control_period": self.env.step_dt} | robot.joined(terms)
 
     def render(self) -> Any:
         return self.env.render()

@@ -7,6 +7,7 @@ import torch
 from mjlab.envs import ManagerBasedRlEnv
 from mjlab.tasks.registry import list_tasks, load_env_cfg
 
+from collectors.envs import robot
 from collectors.envs.batched.base import PresentedEnv
 from collectors.envs.infos import FIGURES
 from collectors.envs.simulators.task import (
@@ -63,6 +64,18 @@ class Mjlab(PresentedEnv):
     def set_step_count(self, steps: int) -> None:
         """Its curricula go by this, which must not begin anew in an evaluation or a resume."""
         self.env.common_step_counter = steps
+
+    def robot_facts(self) -> robot.Facts:
+        terms = map(self._facts_of_term, robot.position_terms(self.env))
+        return {"control_period": self.env.step_dt} | robot.joined(terms)
+
+    def _facts_of_term(self, term: Any) -> robot.Facts:
+        names = list(term.target_names)
+        in_scene = [f"{term.cfg.entity_name}/{name}" for name in names]
+        gains = robot.of_actuators(self.env.sim.mj_model, in_scene)
+        return (
+            gains | {"joint_names": names} | robot.of_targets(term.offset, term.scale, len(names))
+        )
 
     def render(self) -> Any:
         return self.env.render()

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from mujoco_playground import registry
 
+from collectors.envs import robot
 from collectors.envs.batched.base import PresentedEnv
 from collectors.envs.infos import FIGURES
 from collectors.envs.simulators.task import Task, numbers_in
@@ -90,6 +91,16 @@ class Playground(PresentedEnv):
             self._key, fresh = self._begin(self._key)
             self._state, info["final_obs"] = self._replace(ended, fresh, last), last.obs
         return self._for_run((self._state.obs, rewards, terminated, ended, info))
+
+    def robot_facts(self) -> robot.Facts:
+        env = self._env
+        facts: robot.Facts = {"control_period": env.dt * self._repeat}
+        # Only these tasks are known to add their actions to the default pose.
+        if type(env).__module__.endswith(".joystick") and hasattr(env, "_default_pose"):
+            facts |= robot.of_actuators(env.mj_model)
+            pose = np.asarray(env._default_pose)
+            facts |= robot.of_targets(pose, env._config.action_scale, env.action_size)
+        return facts
 
     def render(self) -> Any:
         first = jax.tree.map(lambda x: x[0] if self._has_rows(x) else x, self._state)

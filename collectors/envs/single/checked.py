@@ -17,7 +17,9 @@ from collectors.envs.checks import (
     read_part,
     unpacked,
 )
+from collectors.envs.curriculum import Curriculum
 from collectors.envs.describe import SpaceOptions, describe, observation_bounds
+from collectors.envs.robot import Facts, facts_of
 from collectors.support.isolation import seed_global_generators
 
 FLOATS = frozenset({float, np.float64, np.float32})
@@ -44,9 +46,11 @@ class CheckedEnv(gym.Wrapper):
             raise
         self.wrapper_names = instances.wrapper_names(env)
         self.time_limit = instances.time_limit(env)
-        self.has_curriculum = instances.find_attribute(env, "set_progress") is not None
+        self._curriculum = curriculum = Curriculum(env)
+        self.follows_progress, self.has_state = curriculum.follows_progress, curriculum.has_state
+        self.bytes_taken = 0  # whoever builds it may know
         self.bounds = observation_bounds(env.observation_space, spaces)
-        self._name, self._info_keys = f"env {number}", info_keys
+        self._number, self._name, self._info_keys = number, f"env {number}", info_keys
         self._parts = list(dict.fromkeys(spaces.actor + spaces.critic))
         # Only their shapes and dtypes matter, which lay out shared memory.
         boxes = {
@@ -106,7 +110,17 @@ class CheckedEnv(gym.Wrapper):
         return obs, reward, terminated, truncated, numbers
 
     def follow_progress(self, share: float) -> None:
-        instances.find_attribute(self.env, "set_progress")(share)
+        self._curriculum.set_progress(share)
+
+    def curriculum_state(self) -> str:
+        return self._curriculum.state()
+
+    def load_curriculum(self, states: Sequence[str]) -> None:
+        """A run may go on with more envs than it had."""
+        self._curriculum.load(states[self._number % len(states)])
+
+    def robot_facts(self) -> Facts:
+        return facts_of(self.env)
 
     def close(self) -> None:
         instances.release(self.env)

@@ -33,8 +33,8 @@ class RemoteCollector:
 
     def start(self, orders: bytes) -> CollectorFailure | None:
         try:
-            policy, options, seed = pickle.loads(orders)
-            self._collector = Collector(self._envs, policy, self, self, self, options, seed)
+            policy, *rest = pickle.loads(orders)
+            self._collector = Collector(self._envs, policy, self, self, self, *rest)
         except Exception as error:
             return CollectorFailure.of(error)
         return None
@@ -45,10 +45,9 @@ class RemoteCollector:
         deadline = time.monotonic() + CHUNK_SECONDS
         try:
             self._collector.collect(lambda: time.monotonic() > deadline)
+            return self._delivery._replace(report=self._collector.take_report())
         except Exception as error:
             return CollectorFailure.of(error)
-        report, self._collector.report = self._collector.report, Report()
-        return self._delivery._replace(report=report)
 
     def close(self) -> None:
         self._envs.close()

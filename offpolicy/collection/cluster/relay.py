@@ -89,7 +89,7 @@ class Relay:
 
     def _collect(self, start: Start, info: EnvInfo) -> None:
         setup, ties = start.setup, RunTies(start.setup, self.number)
-        orders = WithSearchPath((setup.policy, setup.options, start.seed))
+        orders = WithSearchPath((setup.policy, setup.options, start.seed, start.env_states))
         self._result(self._actor.start.remote(pickle.dumps(orders)))
         version, waited = 0, 0.0
         while not self._stopping:

@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 from gymnasium import spaces
 
+from examples import go1_in_mujoco
 from offpolicy import TrainingError, load_policy
 from offpolicy.commands.main import main
 from offpolicy.deploy import onnx_file
@@ -62,7 +63,7 @@ def test_each_key_is_a_named_input(observation, actions, names):
 
 def test_the_check_refuses_a_file_that_differs():
     learner = make_learner("td3")
-    model = onnx_file.export(learner.policy(), learner.spaces, {})
+    model = onnx_file.export(learner.policy(), learner.spaces, {}, {})
     assert onnx_file.check(model, learner.policy(), learner.spaces) < 1e-6
     learner.actor.mlp.layers[-1].bias.data += 1e-4
     with pytest.raises(TrainingError, match="differ"):
@@ -76,3 +77,51 @@ def test_predict_takes_what_stable_baselines_passes():
     assert state is None
     np.testing.assert_array_equal(actions, policy(obs))
     assert (policy.predict(obs, deterministic=False)[0] != actions).all()
+
+
+def metadata():
+    return onnxruntime.InferenceSession("policy.onnx").get_modelmeta().custom_metadata_map
+
+
+def test_a_go1s_file_has_all_that_the_example_needs_to_control_it(monkeypatch, capsys):
+    go1 = "env={id: Go1JoystickFlatTerrain-v1, library: envpool, kwargs: {kp: 40.0}}"
+    small_run(go1, "algo.spread=0.1", "train.total_steps=20")
+    assert main(["export", "run", "policy.onnx", "--metadata", "robot=go1", "note=a=b"]) == 0
+    found = metadata()
+    assert (found.pop("robot"), found.pop("note")) == ("go1", "a=b")
+    facts = {key.removeprefix("offpolicy."): json.loads(value) for key, value in found.items()}
+    assert (facts["format_version"], facts["control_period"]) == (3, 0.02)
+    assert facts["joint_names"][2:4] == ["FR_calf_joint", "FL_hip_joint"]
+    assert facts["default_pose"][:4] == [0.1, 0.9, -1.8, -0.1]
+    assert [facts[name] for name in ("stiffness", "damping", "action_scale")] == [
+        [value] * 12 for value in (40, 0.5, 0.5)
+    ]
+    monkeypatch.setattr("sys.argv", ["example", "policy.onnx", "--seconds", "1"])
+    assert go1_in_mujoco.main() == 0
+    assert "0.0 m ahead" in capsys.readouterr().out.replace("-0.0", "0.0")
+
+
+def test_a_gymnasium_robots_file_has_its_joints_and_the_period_of_a_decision():
+    small_run("env.id=Hopper-v5", "env.action_repeat=2", "train.total_steps=20")
+    assert main(["export", "run", "policy.onnx"]) == 0
+    assert json.loads(metadata()["offpolicy.control_period"]) == pytest.approx(0.016)
+    assert json.loads(metadata()["offpolicy.joint_names"]) == [
+        "thigh_joint",
+        "leg_joint",
+        "foot_joint",
+    ]
+    assert "offpolicy.stiffness" not in metadata()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("robot", "key=value"),
+        ("=1", "key=value"),
+        ("a=1 a=2", "twice"),
+        ("offpolicy.env=1", "ours"),
+    ],
+)
+def test_bad_metadata_is_named_before_the_run_is_opened(words, message, capsys):
+    assert main(["export", "no-such-run", "policy.onnx", "--metadata", *words.split()]) == 2
+    assert message in capsys.readouterr().err

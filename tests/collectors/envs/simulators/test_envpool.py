@@ -1,7 +1,11 @@
+from contextlib import closing
+
 import envpool
 import numpy as np
 import pytest
 
+from collectors.envs.simulators.envpool import JOYSTICK_TASKS, build
+from collectors.envs.simulators.task import Task
 from offpolicy import ConfigError
 from tests.helpers import records, small_run
 from tests.stand_ins.replaying import Replay, noted_calls
@@ -46,3 +50,14 @@ def test_the_rows_are_those_of_the_pool_stepped_directly(monkeypatch):
 def test_a_misspelling_is_named(word, message):
     with pytest.raises(ConfigError, match=message):
         small_run(*HOPPERS, word)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prefix", JOYSTICK_TASKS)
+def test_each_joystick_robot_has_facts_for_every_action(prefix):
+    name = next(one for one in envpool.list_all_envs() if one.startswith(prefix))
+    with closing(build(Task("envpool", name, 1, 0, None))) as pool:
+        facts, count = pool.robot_facts(), pool.single_action_space.shape[0]
+    assert facts.pop("control_period") == 0.02
+    assert len(facts) == 5 and {len(values) for values in facts.values()} == {count}
+    assert min(facts["stiffness"]) > 0
