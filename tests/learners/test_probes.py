@@ -43,9 +43,8 @@ def learn(algo, kind, *settings, updates=400):
         if action is None:
             action = float(np.sum(load_policy("run")(np.float32([obs]))))
         features = Features(torch.tensor([[float(obs)]]), [])
-        if learner.spaces.discrete:
-            return learner.critic(features)[0, 0, int(action > 0)].item()
-        outputs = learner.critic(features, torch.tensor([[float(action)]]))
+        action = [int(action > 0)] if learner.spaces.discrete else [[float(action)]]
+        outputs = learner.critic(features, torch.tensor(action))
         return learner.values.q(outputs)[0, 0].item()
 
     return q

@@ -146,7 +146,7 @@ def test_a_containers_quota_bounds_the_workers(monkeypatch):
     Path("cpu.max").write_text("200000 100000")
     monkeypatch.setattr(machine, "CGROUP_ROOT", Path())
     monkeypatch.setattr(machine, "allowed_cpus", lambda: list(range(64)))
-    monkeypatch.setattr(workers.Workers, "ask", lambda *_, **__: [0.0])  # its steps compute
+    monkeypatch.setattr(workers.Workers, "ask", lambda *_, **__: [False])  # no wait, no sharing
     assert workers.best_count([b""] * 48) == 2
 
 
