@@ -1,7 +1,8 @@
 """What the algorithms share: their networks, their state, and the step that drives their losses."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -59,6 +60,7 @@ class ActorCritic(nn.Module):
         normalizes = settings.normalize_obs or settings.normalize_images
         normalizes |= any(part.standardized for part in parts)
         self.observes = has_own or normalizes or settings.normalize_rewards
+        self._keeps_statistics = False
         self._runner = StepRunner(self)
         weight_seed, noise_seed = map(int, np.random.SeedSequence(settings.seed).generate_state(2))
         has_images = any(part.kind == "image" for part in parts)
@@ -216,6 +218,17 @@ class ActorCritic(nn.Module):
             self.lr.fill_(lr)
             self.actor_lr.fill_(lr * (settings.actor_lr or settings.lr) / settings.lr)
 
+    @contextmanager
+    def holding_actor(self, with_statistics: bool) -> Iterator[None]:
+        """Updates leave the actor and the temperature as they are, and perhaps its normaliser."""
+        lr, self._keeps_statistics = self.actor_lr.clone(), with_statistics
+        self.actor_lr.zero_()
+        try:
+            yield
+        finally:
+            self.actor_lr.copy_(lr)
+            self._keeps_statistics = False
+
     def update(self, batch: Batch) -> Metrics:
         """One eager update."""
         train_actor = self.begin_update()
@@ -307,7 +320,8 @@ class ActorCritic(nn.Module):
     def observe(self, rows: Batch) -> None:
         """Count new rows, given on the host, into the statistics."""
         rows = self._mirrored(rows)
-        self.acting.inputs.observe(rows["obs"])
+        if not self._keeps_statistics:
+            self.acting.inputs.observe(rows["obs"])
         if self.privileged is not None:
             self.privileged.observe(rows["critic"])
         if self.values.normalizer is not None:

@@ -64,8 +64,9 @@ class SAC(ActorCritic):
         return loss, metrics
 
     def after_actor_step(self, metrics: Metrics) -> None:
+        lr = self.lr * self.actor_lr.sign()  # an actor that is held cannot answer it
         for part, temperature in self._temperatures.items():
-            temperature.tune(metrics[f"{part}entropy"], self.lr)
+            temperature.tune(metrics[f"{part}entropy"], lr)
 
     def next_actions(self, batch: Batch, next_state: State) -> Tensor:
         return self.policy_actions(next_state, batch["noise"][1])

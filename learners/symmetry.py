@@ -56,7 +56,7 @@ class Symmetry(nn.Module):
         for (parts, windows), inputs in zip(self._sides, (obs, critic), strict=True):
             steps = [_pick(inputs, window).flatten(0, 1) for window in windows[: len(parts)]]
             sides.append(_joined(parts, steps))
-        of_actions = partial(self._of_steps, *sides)
+        of_actions = partial(self._of_steps, sides[0], sides[1])
         *images, repeated = of_actions(actions.repeat_interleave(length, 0))
         past = [of_actions(obs[one.name].flatten(0, 1))[2] for one in held[len(own) :]]
         results = []

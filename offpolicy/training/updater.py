@@ -18,6 +18,7 @@ from offpolicy.monitoring.metrics import MetricsTracker
 from offpolicy.monitoring.timeline import time_on_device
 from offpolicy.shared.weights import WeightsBoard
 from offpolicy.tracing import Tracer
+from offpolicy.training.critic_warmup import CriticWarmup
 from offpolicy.training.stores.batch_source import Batches
 from offpolicy.transfer.readback import Readback
 
@@ -41,7 +42,9 @@ class Updater:
         board: WeightsBoard,
         metrics: MetricsTracker,
         should_stop: Callable[[], bool],
+        warmup: CriticWarmup,
     ) -> None:
+        self._warmup = warmup
         self._learner, self._source, self._readback = learner, source, readback
         self._board, self._metrics, self._should_stop = board, metrics, should_stop
         self._unused_plan: RunnerPlan | None = None
@@ -66,14 +69,16 @@ class Updater:
         """Make up to so many updates. The first call may wait for the compiler."""
         if self._learner.observes:
             self.inside_update = True
-            self._source.observe_new_rows(self._learner.observe)
+            with self._warmup.holding():
+                self._source.observe_new_rows(self._learner.observe)
             self.inside_update = False
-        batches, keys = self._source.sample_block(wanted, progress)
+        batches, keys = self._source.sample_block(self._warmup.limit(wanted), progress)
         self.last_block = batches
         self._accelerate(batches, while_waiting)
         self._set_progress(progress)
         before, self.inside_update = self.updates, True
-        metrics = self._update_block(batches, self._should_stop)
+        with self._warmup.holding():
+            metrics = self._update_block(batches, self._should_stop)
         self.inside_update = False
         self._send_back(range(before + 1, self.updates + 1), metrics, keys)
 
