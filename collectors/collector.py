@@ -83,6 +83,7 @@ class CollectorOptions:
     progress: Callable[[int], Progress]  # by env step
     noise_hold: float = 1.0
     whole_episodes: bool = False  # never wait inside an episode
+    never_waits: bool = False  # not between episodes either; its rows wait for the store
     on_device: bool = False  # the policy takes a simulator's tensors where they are
     noise_factor: Callable[[int], float] | None = None  # by env step
 
@@ -139,7 +140,7 @@ class Collector:
             if not claim.random:
                 lag = max(claim.first_step - self._weights_step, 0)
                 self.report.add_to_mean("pacing/policy_lag", lag, 1)
-        self.flush(wait=self.may_wait or not claim.vector_steps)
+        self.flush(wait=(self.may_wait and not self._options.never_waits) or not claim.vector_steps)
         return claim.vector_steps > 0
 
     def take_report(self, last: bool = False) -> Report:

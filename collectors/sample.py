@@ -7,7 +7,6 @@ import numpy as np
 
 from collectors.envs.adapter import Envs
 from collectors.envs.describe import Bounds
-from collectors.envs.observations import parts_of
 from collectors.exploration import Exploration
 
 STARTS, MAX_STEPS, MAX_SECONDS = 3, 250, 2.0
@@ -35,10 +34,11 @@ def sample_env(envs: Envs, may_step: bool) -> EnvSample:
 
 
 def _note_pictures(envs: Envs, sample: EnvSample) -> None:
-    has_images = any(part.kind == "image" for part in envs.spaces.actor + envs.spaces.critic)
+    own = envs.members.own_spaces
+    has_images = any(part.kind == "image" for part in own.actor + own.critic)
     for seed in range(STARTS * has_images):
         envs.restart(seed)
-        for part, values in dict(parts_of(envs.spaces, envs.observe())).items():
+        for part, values in envs.members.own_parts(envs.observe()).items():
             if part.kind == "image":
                 sample.first_pictures.setdefault(part.name, []).append(values[0].copy())
 
@@ -51,7 +51,7 @@ def _note_steps(envs: Envs, sample: EnvSample) -> None:
         envs.observe()
         step = envs.step(exploration.random_actions())
         sample.always_pays &= bool(step.rewards[... if step.valid is None else step.valid].all())
-        for part, values in parts_of(envs.spaces, step.next_views):
+        for part, values in envs.members.own_parts(step.next_views).items():
             if part.name in sample.bounds and sample.bounds[part.name].far_outside(values).any():
                 del sample.bounds[part.name]
         for env, length in step.endings.lengths() if step.endings else ():

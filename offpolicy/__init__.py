@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from learners.losses.targets import bootstrap_mask
     from learners.sac import SAC
     from learners.td3 import TD3
-    from offpolicy.deploy.policy import load_policy
     from offpolicy.errors import ConfigError, TrainingError
+    from offpolicy.policies.api import load_policy
     from offpolicy.replay.buffer import ReplayBuffer
     from offpolicy.replay.rollout_ring import RolloutRingBuffer
     from offpolicy.training.api import train
@@ -44,7 +44,7 @@ _MODULES = {
     "TD3": "learners.td3",
     "TrainingError": "offpolicy.errors",
     "bootstrap_mask": "learners.losses.targets",
-    "load_policy": "offpolicy.deploy.policy",
+    "load_policy": "offpolicy.policies.api",
     "train": "offpolicy.training.api",
 }
 

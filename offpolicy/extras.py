@@ -13,6 +13,8 @@ EXTRAS = {
     "envpool": ["envpool"],
     "hdf5": ["h5py"],
     "minari": ["minari", "h5py"],
+    "lerobot": ["av", "pyarrow"],
+    "timm": ["timm"],
     "report": ["matplotlib", "orjson"],
     "video": ["PIL", "imageio_ffmpeg", "pygame"],
     "onnx": ["onnx", "onnxruntime", "onnxscript"],

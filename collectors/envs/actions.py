@@ -145,7 +145,7 @@ class ActionSpace:
             arrays[leaf.path] = (
                 values if "float" in leaf.dtype else values[()]
             )  # as Discrete samples
-        return _nested(arrays)
+        return nested(arrays)
 
     def from_env_form(self, actions: Any, batch: tuple[int, ...] = ()) -> Any:
         """Anything but a Dict or Tuple of ours passes as it is."""
@@ -175,11 +175,11 @@ class ActionSpace:
         return bool(self.is_whole.any())
 
 
-def _nested(arrays: dict[Path, Any]) -> Any:
+def nested(arrays: dict[Path, Any]) -> Any:
     if () in arrays:
         return arrays[()]
     groups: dict[str | int, dict[Path, Any]] = {}
     for (head, *rest), array in arrays.items():
         groups.setdefault(head, {})[tuple(rest)] = array
-    parts = {key: _nested(group) for key, group in groups.items()}
+    parts = {key: nested(group) for key, group in groups.items()}
     return tuple(parts.values()) if 0 in parts else parts

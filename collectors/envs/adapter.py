@@ -52,6 +52,7 @@ class StepOptions:
     info_keys: Sequence[str] = ()
     intervention_key: str | None = None
     tries_seeds: bool = False
+    stage_keys: Sequence[str] = ()  # the numbers that stages add to infos
 
 
 class Transitions(NamedTuple):
@@ -97,7 +98,9 @@ class Envs:
         try:
             self.count, self.spaces, self.wrapper_names = self._describe(space_options)
             self.members: Singles | Batched = (
-                Singles(vector_env) if options.checked else Batched(vector_env, options.time_limit)
+                Singles(vector_env)
+                if options.checked
+                else Batched(vector_env, self.spaces, options.time_limit)
             )
             self._mode = resets.autoreset_mode(vector_env, options.autoreset)
             self._reader = ObservationReader(self.spaces, self.count, flat=options.checked)
@@ -115,7 +118,11 @@ class Envs:
         self._tally = EpisodeTally(self.count)
         self._window = Window(self.spaces, self.count) if self.spaces.history else None
         key = options.intervention_key
-        self._corrections = corrections.Corrections(self.spaces, key) if key else None
+        self._corrections = (
+            corrections.Corrections(self.spaces, key, self.members.converts_corrections)
+            if key
+            else None
+        )
         self.row_fields = corrections.ROW_FIELDS if key else None  # beyond a transition's own
         self.around_reset: Callable[[], AbstractContextManager[object]] = nullcontext
         self._count_steps = self.find_attribute("set_step_count")
@@ -185,6 +192,8 @@ class Envs:
         """Of the last step, by tag. A mask may choose among the envs whose rows were valid."""
         chosen = self._valid if envs is None else envs
         logged = {f"info/{key}": self._info_values(key) for key in self._options.info_keys}
+        if infos.LATE in self._options.stage_keys:
+            logged[infos.LATE] = self._info_values(infos.LATE)
         logged |= {f"env/{name}": values for name, values in infos.figures_in(self._info).items()}
         for tag, values in (
             logged | (self._corrections.logged if self._corrections else {})
@@ -208,7 +217,7 @@ class Envs:
 
     @property
     def bounds(self) -> dict[str, Bounds]:
-        return self.members.bounds(self.spaces)
+        return self.members.bounds()
 
     @property
     def frames_per_second(self) -> float | None:
@@ -290,7 +299,8 @@ class Envs:
         self._info, shape, tally = info, (self.count,), self._tally
         exact_rewards = as_array(rewards, shape, float, "reward")
         with np.errstate(over="ignore"):
-            rewards = exact_rewards.astype(np.float32)
+            is_staged = infos.STORED_REWARD in self._options.stage_keys
+            rewards = (info[infos.STORED_REWARD] if is_staged else exact_rewards).astype(np.float32)
         terminated = as_flags(terminated, shape, "terminated")
         ended = terminated | as_flags(truncated, shape, "truncated")
         before, self._views, self._as_returned = self._views, self._reader.read(obs), True
@@ -350,7 +360,12 @@ class Envs:
         not finite, the one before stands in for it.
         """
         if self._options.checked:
-            return self._views, NO_ENVS, 0
+            may_be_cut = infos.CUT_SHORT in self._options.stage_keys
+            return (
+                self._views,
+                envs[self._info[infos.CUT_SHORT][envs] > 0] if may_be_cut else NO_ENVS,
+                0,
+            )
         lost = NO_ENVS
         if self._mode not in RESETS_AT_ONCE:
             last = rows_of(self._views, envs)

@@ -55,8 +55,9 @@ class CorrectedEnv(CheckedEnv):
 class Corrections:
     """Those of a batch of envs."""
 
-    def __init__(self, spaces: Spaces, key: str) -> None:
-        self._spaces, self.key = spaces, key
+    def __init__(self, spaces: Spaces, key: str, are_converted: bool = False) -> None:
+        """`are_converted` says that a stage has checked them, and made them as they are stored."""
+        self._spaces, self.key, self._are_converted = spaces, key, are_converted
         self._has_appeared = False
         self.logged: dict[str, np.ndarray] = {}  # of the last step, by tag
 
@@ -86,6 +87,8 @@ class Corrections:
         self.logged = {"rollout/intervention_share": corrected}
         if not corrected.any():
             return actions, corrected
+        if self._are_converted:
+            return np.where(corrected[:, None], applied, actions).astype(np.float32), corrected
         given = applied[corrected]
         outside = (given < low - slack) | (given > high + slack)
         # A stick overshoots, but hardly by the whole range.

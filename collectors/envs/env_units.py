@@ -27,15 +27,23 @@ class EnvUnits(nn.Module):
         space, (low, high, middle, reach) = self.space, self.bounds
         if space.discrete:
             return _cast(actions + int(space.low[0]), space.action_dtype)
-        if space.choices:
-            nearest = 2 * ((actions + 1) / 2 * self.gaps).round() / self.gaps - 1
-            actions = nearest.where(self.is_choice, actions)
-        actions = (middle + reach * actions).maximum(low).minimum(high)
+        actions = (middle + reach * self._nearest(actions)).maximum(low).minimum(high)
         if self.rounds:
             actions = actions.round().where(self.is_whole, actions)
         if space.action_leaves:  # each gets its own dtype, and not every device has float64
             return actions
         return _cast(actions, space.action_dtype).reshape(-1, *space.action_shape)
+
+    def stored(self, actions: Tensor) -> Tensor:
+        """The inverse, from [batch, numbers]."""
+        _, _, middle, reach = self.bounds
+        return self._nearest(((actions - middle) / reach.where(reach > 0, 1.0)).clamp(-1, 1))
+
+    def _nearest(self, actions: Tensor) -> Tensor:
+        if not self.space.choices:
+            return actions
+        nearest = 2 * ((actions + 1) / 2 * self.gaps).round() / self.gaps - 1
+        return nearest.where(self.is_choice, actions)
 
     def in_env_form(self, actions: Tensor) -> Any:
         return self.space.in_env_form(actions, _cast)

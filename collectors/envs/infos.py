@@ -11,6 +11,10 @@ from collectors.support.tree import to_numpy
 
 SUCCESS_KEYS = ("is_success", "success")
 FINAL_OBS_KEYS = ("final_obs", "final_observation")
+# What stages add to an info.
+LATE = "rollout/late_steps"
+STORED_REWARD = "stage/reward"  # in place of the reward, which still counts for returns
+CUT_SHORT = "stage/cut_short"  # a time-out came within this step, so it makes no row
 FINAL_INFO = "final_info"
 FIGURES = "library_figures"  # where a library's adapter puts what that library would log itself
 

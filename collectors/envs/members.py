@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from collectors.envs import instances
 from collectors.envs.batched.wrapping import batch_attributes
 from collectors.envs.curriculum import Curriculum
 from collectors.envs.describe import Bounds, observation_bounds
+from collectors.envs.observations import Views, parts_of
 from collectors.envs.robot import Facts, facts_of
-from collectors.envs.spaces import Spaces
+from collectors.envs.spaces import Part, Spaces
 
 
 class Singles:
@@ -18,6 +21,9 @@ class Singles:
         self._env = vector_env
         self.follows_progress, self.has_state = map(self._first, ("follows_progress", "has_state"))
         self.time_limit: int | None = self._first("time_limit")
+        self.converts_corrections: bool = self._first("converts_corrections")
+        self.marks: dict[str, str] = self._first("marks")
+        self.own_spaces: Spaces = self._first("own_spaces")
         self.bytes_each: int = vector_env.get_attr("bytes_taken")[-1]
 
     def set_progress(self, share: float) -> None:
@@ -29,8 +35,14 @@ class Singles:
     def load_states(self, states: Sequence[str]) -> None:
         self._env.call("load_curriculum", states)
 
-    def bounds(self, spaces: Spaces) -> dict[str, Bounds]:
+    def bounds(self) -> dict[str, Bounds]:
         return self._first("bounds")
+
+    def own_parts(self, views: Views) -> dict[Part, np.ndarray]:
+        """The latest observations, as they were before any stage."""
+        rows = [x if isinstance(x, dict) else {"": x} for x in self._env.get_attr("own_obs")]
+        parts = self.own_spaces.actor + self.own_spaces.critic
+        return {part: np.array([row[part.name] for row in rows]) for part in parts}
 
     def robot(self) -> Facts:
         return self._env.call("robot_facts")[0]
@@ -40,8 +52,11 @@ class Singles:
 
 
 class Batched(Curriculum):
-    def __init__(self, env: Any, time_limit: int | None) -> None:
+    converts_corrections = False
+
+    def __init__(self, env: Any, spaces: Spaces, time_limit: int | None) -> None:
         super().__init__(env)
+        self.own_spaces, self.marks = spaces, dict[str, str]()
         self._env, self.time_limit = env, time_limit or instances.time_limit(env)
         self.bytes_each: int = instances.find_attribute(env, "bytes_per_env") or 0
 
@@ -51,8 +66,11 @@ class Batched(Curriculum):
     def load_states(self, states: Sequence[str]) -> None:
         self.load(states[0])
 
-    def bounds(self, spaces: Spaces) -> dict[str, Bounds]:
-        return observation_bounds(batch_attributes(self._env)[1], spaces)
+    def bounds(self) -> dict[str, Bounds]:
+        return observation_bounds(batch_attributes(self._env)[1], self.own_spaces)
+
+    def own_parts(self, views: Views) -> dict[Part, np.ndarray]:
+        return dict(parts_of(self.own_spaces, views))
 
     def robot(self) -> Facts:
         return facts_of(self._env)

@@ -75,6 +75,19 @@ class Spaces(ActionSpace):
             return Part((ACTIONS_PART,), "vector", shape, "float32")
         return Part((ACTIONS_PART,), "category", (), "int64", ((0, self.action_dim),))
 
+    def with_unit_actions(self, count: int, choices: tuple[int, ...] = ()) -> "Spaces":
+        """For a stage whose actions are one vector, in the form in which they are stored."""
+        return replace(
+            self,
+            discrete=False,
+            action_shape=(count,),
+            action_dtype="float32",
+            low=(-1.0,) * count,
+            high=(1.0,) * count,
+            choices=choices,
+            action_leaves=(),
+        )
+
     def to_plain(self) -> dict[str, Any]:
         return asdict(self) | {"action_leaves": tuple(map(tuple, self.action_leaves))}
 

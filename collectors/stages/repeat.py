@@ -3,60 +3,47 @@
 A decision has the sum of its frames' rewards and the last frame's results. An ending cuts it short.
 """
 
-import copy
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import repeat
+from typing import Any, ClassVar
 
-import gymnasium as gym
 import numpy as np
 
-from collectors.stages.stage import StagedEnv, Use
+from collectors.stages.stage import Stage, StagedEnv, Use
 
 
 @dataclass(frozen=True)
-class ActionRepeat:
+class ActionRepeat(Stage):
     frames: int
     any_frame_keys: Sequence[str] = ()  # for these, the info has the highest value of any frame
     key = "env.action_repeat"
-
-    @property
-    def cannot_serve(self) -> dict[Use, str]:
-        return {
-            "batched env": "cannot serve a batched env, whose envs reset between frames; set its "
-            "own frame skip or decimation in env.kwargs",
-            "hindsight": "sums rewards, which replay.hindsight cannot relabel; drop one",
-            "corrections": "stores one action for frames that may each be corrected; drop it, or "
-            "env.intervention_key",
-        }
+    cannot_serve: ClassVar[dict[Use, str]] = {
+        "batched env": "cannot serve a batched env, whose envs reset between frames; set its own "
+        "frame skip or decimation in env.kwargs",
+        "hindsight": "sums rewards, which replay.hindsight cannot relabel; drop one",
+        "corrections": "stores one action for frames that may each be corrected; drop it, or "
+        "env.intervention_key",
+    }
 
     @property
     def left_to_user(self) -> str:
         return f"as in training, hold each action for {self.frames} frames"
 
-    def around(self, env: gym.Env) -> StagedEnv:
+    def around(self, env: Any) -> StagedEnv:
         return RepeatingEnv(env, self)
 
 
 class RepeatingEnv(StagedEnv):
-    def __init__(self, env: gym.Env, stage: ActionRepeat) -> None:
-        super().__init__(env)
+    def __init__(self, env: Any, stage: ActionRepeat) -> None:
+        super().__init__(env, stage)
         self._frames, self._any_frame_keys = stage.frames, stage.any_frame_keys
         if fps := (env.metadata or {}).get("render_fps"):
             self.metadata = {**env.metadata, "render_fps": fps / stage.frames}
 
     def step(self, action: Any) -> Any:
-        total, highest = 0.0, dict[str, float]()
-        for _ in range(self._frames):
-            # A copy, since an env may change its action in place.
-            obs, reward, terminated, truncated, info = self.env.step(copy.copy(action))
-            total += float(reward)
-            for key in info.keys() & self._any_frame_keys:
-                highest[key] = float(np.fmax(info[key], highest.get(key, math.nan)))
-            if terminated or truncated:
-                break
-        return obs, total, terminated, truncated, info | highest
+        obs, rewards, *rest = self.play(repeat(action, self._frames), self._any_frame_keys)
+        return obs, sum(rewards), *rest
 
 
 def decisions(starts: np.ndarray, ends: np.ndarray, frames: int) -> tuple[np.ndarray, ...]:

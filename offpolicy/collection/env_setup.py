@@ -24,6 +24,7 @@ from collectors.envs.single.serial import SerialEnvs
 from collectors.envs.single.trials import require_own_worlds
 from collectors.sample import EnvSample, sample_env
 from collectors.shmem.vector_env import ShmemVectorEnv
+from collectors.stages.stage import Stage
 from collectors.support.isolation import EnvScope
 from collectors.support.machine import available_memory
 from offpolicy.collection.interface import EnvInfo
@@ -34,6 +35,7 @@ from offpolicy.config.schema import Config
 from offpolicy.config.stages import stages_of
 from offpolicy.errors import ConfigError
 from offpolicy.extras import require_extra
+from offpolicy.policies.bases import load_base
 
 NO_ENV = (
     "env.id is not set. Name a task preset such as `pendulum`, or type env.id=ID. A run that was "
@@ -88,6 +90,8 @@ class EnvSetup:
             index_kwarg=env.index_kwarg,
             seed_kwarg=seed_kwarg,
         )
+        if (env.features or "").startswith("timm:"):
+            require_extra("timm")
         if env.pixels:
             require_extra("video")
             factory = _with_render_mode(factory, "rgb_array")
@@ -195,6 +199,7 @@ class EnvSetup:
                 info_keys=config.log.info_keys,
                 intervention_key=config.env.intervention_key,
                 tries_seeds=self.tries_seeds,
+                stage_keys=[key for stage in self.stages for key in stage.info_keys],
             )
             return Envs(env, self.options, options, scope)
 
@@ -207,19 +212,27 @@ class EnvSetup:
             robot = members.robot()
             if members.has_state:
                 members.states()  # a state that cannot be stored is named now
+        settings = self.config.env
+        if settings.control_hz:
+            robot["control_period"] = 1 / settings.control_hz
         if "control_period" in robot:
-            robot["control_period"] *= self.config.env.action_repeat
+            robot["control_period"] *= settings.action_repeat
+        sample = sample_env(envs, self.may_be_tried) if self.is_sampled else EnvSample()
+        if settings.action_chunk > 1:  # its lengths are in chunks, and so are not exact
+            sample = replace(sample, terminated_after=set(), timed_out_after=set())
         return EnvInfo(
             spaces=envs.spaces,
             num_envs=envs.count,
             wrapper_names=envs.wrapper_names,
             device=envs.device,
             time_limit=envs.time_limit,
-            sample=sample_env(envs, self.may_be_tried) if self.is_sampled else EnvSample(),
+            sample=sample,
             warnings=envs.take_warnings(),
             finishes_episodes=self.mode.is_alone and envs.count == 1,
             patient_resets=self.mode.is_alone,
             robot=robot,
+            own_spaces=members.own_spaces,
+            marks=members.marks,
             memory_left=memory.left_by(members.bytes_each)
             if memory and members.bytes_each
             else None,
@@ -246,9 +259,17 @@ class EnvSetup:
         key = settings.intervention_key
         env = CorrectedEnv(*checks, key) if key else CheckedEnv(*checks)
         env.bytes_taken = self.memory.bytes_each if self.memory else 0
-        for stage in stages_of(settings, self.success_keys if log.success == "any" else ()):
-            env = stage.around(env)
+        with ExitStack() as on_error:
+            on_error.callback(env.close)
+            for stage in self.stages:
+                env = stage.around(env)
+            on_error.pop_all()
         return env
+
+    @property
+    def stages(self) -> list[Stage]:
+        any_frame_keys = self.success_keys if self.config.log.success == "any" else ()
+        return stages_of(self.config, load_base, any_frame_keys)
 
     def _with_pixels(self, env: gym.Env, side: int) -> gym.Env:
         from collectors.envs.single.pixels import Pixels  # it needs an extra

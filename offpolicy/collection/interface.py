@@ -66,6 +66,8 @@ class EnvInfo(NamedTuple):
     finishes_episodes: bool  # it is never left waiting inside one, as a robot must not be
     patient_resets: bool  # they may wait for an operator
     robot: Facts
+    own_spaces: Spaces  # before any stage
+    marks: dict[str, str]  # of the stages that change those
     memory_left: int | None  # once all the run's envs are built, if they were measured
 
 

@@ -56,7 +56,9 @@ def schedule_for(
     train: TrainConfig, rows_held: int, env_steps: int, updates: int, before: Schedule | None
 ) -> Schedule:
     """Rows that only bring the replay up to `learning_starts` earn no updates."""
-    ratio = train.updates_per_step
+    ratio = (
+        train.max_updates_per_step if train.updates_per_step == "auto" else train.updates_per_step
+    )
     missing = max(train.learning_starts - rows_held, 0)
     if before is None or missing or not (rows_held and env_steps >= max(before.anchor_steps, 1)):
         return Schedule(ratio, env_steps + missing, max(updates, train.offline_updates))
@@ -184,3 +186,30 @@ class Pacer:
     def pulse(self, collector: int) -> tuple[int, bool]:
         slot = self._slot(collector)
         return slot[HEARTBEAT], bool(slot[IDLE])
+
+
+class FreePacer(Pacer):
+    """`train.updates_per_step=auto`: the ratio is only a bound, so nobody waits for the learner."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._lead, self._updates = None, self._first_updates
+
+    def updates_due(self, env_steps: int) -> int:
+        """Nothing is owed for a step that has passed."""
+        has_passed = env_steps < self.env_steps or self.collection_over
+        return self._train.offline_updates if has_passed else super().updates_due(env_steps)
+
+    def steps_covered(self, updates: int) -> int:
+        return self.env_steps
+
+    def allow(self, updates: int) -> bool:
+        self._updates = updates
+        return super().allow(updates)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Without the updates that it could have made, which a fixed ratio would owe."""
+        schedule, steps = self._schedule, self.env_steps
+        if steps > schedule.anchor_steps:
+            schedule = Schedule(schedule.ratio, steps, max(self._updates, schedule.anchor_updates))
+        return {"env_steps": steps, "schedule": asdict(schedule)}

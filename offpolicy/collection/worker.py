@@ -1,6 +1,7 @@
 """A collector with its ties to the run, and the main function of a collector's process."""
 
 import contextlib
+import gc
 import select
 import sys
 import time
@@ -154,6 +155,7 @@ def _collect(connection: Connection, worker: CollectorWorker, pacer: Pacer) -> N
     def chunk_is_due() -> bool:
         return time.monotonic() > deadline
 
+    gc.freeze()  # a full collection of what is imported would stall a robot for several steps
     while not pacer.stopped:
         while incoming.poll(0):
             if isinstance(message := connection.recv(), Evaluate):

@@ -26,12 +26,12 @@ def run(arguments: argparse.Namespace) -> int:
     from offpolicy.deploy.collect import record, save
 
     out = options.output_file(arguments.out)
-    config, policy, spaces, progress = playing.stored_policy(arguments)
+    config, policy, content, progress = playing.stored_policy(arguments)
     config.env.num_envs, config.eval.env_kwargs = 1, {}
-    with playing.opened_envs(EnvSetup.of(config).for_evaluation(), spaces) as envs:
+    with playing.opened_envs(EnvSetup.of(config).for_evaluation(), content) as envs:
         buffer = record(config, policy, envs, arguments.steps, arguments.actions, progress)
     try:
-        save(buffer, out, config, spaces)
+        save(buffer, out, config, envs)
     except OSError as error:
         raise TrainingError(str(error)) from error
     say(f"recorded {len(buffer):,} steps in {len(buffer.episode_ids()):,} episodes")

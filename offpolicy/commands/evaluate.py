@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
     from offpolicy.evaluation.evaluator import cut_warning
     from offpolicy.monitoring.metrics import HELPED, evaluation_values
 
-    config, policy, spaces, progress = playing.stored_policy(arguments)
+    config, policy, content, progress = playing.stored_policy(arguments)
     config.eval.episodes = arguments.episodes or config.eval.episodes or 10
     # Other episodes than those that chose the best policy.
     seed = seed_for(config.seed, COMMAND_SEED)
@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
     plan = EvaluationPlan(env_setup.evaluation_episodes, config.eval.max_steps, seed, progress)
     filmed = video and env_setup.for_rendering("rgb_array")
     played = env_setup.for_rendering("human") if arguments.render else env_setup.for_evaluation()
-    with playing.opened_envs(played, spaces) as envs:
+    with playing.opened_envs(played, content) as envs:
         if arguments.render and envs.find_attribute("render_mode") != "human":
             raise ConfigError(
                 "--render needs an env that takes render_mode='human'; this one does not"

@@ -42,24 +42,37 @@ def run(arguments: argparse.Namespace) -> int:
     require_extra("onnx")
     out = options.output_file(arguments.out, ".onnx")
 
+    from collectors.stages.features import FrozenFeatures
+    from collectors.stages.stage import with_inner_spaces
     from offpolicy.algorithms import policy_of
     from offpolicy.config.loading import load
     from offpolicy.config.stages import stages_of
     from offpolicy.deploy import onnx_file
+    from offpolicy.deploy.exported import Exported
+    from offpolicy.policies.bases import load_base
+    from offpolicy.policies.trained import stored_stages
     from offpolicy.storage.checkpoints import open_policy
+    from offpolicy.storage.resume_rules import require_same_stages
 
     source, content = open_policy(arguments.run, arguments.best)
-    env, (policy, spaces) = load([source]).env, policy_of(content)
+    env = (config := load([source])).env
+    stages, own = stored_stages(content, load_base)
+    exported = Exported(*policy_of(content), stages, own)
+    for stage, inner in with_inner_spaces(stages, own):
+        if isinstance(stage, FrozenFeatures):  # the base policy is not in the file, and may be gone
+            require_same_stages(
+                {stage.key: content["stages"][stage.key]}, {stage.key: stage.mark(inner)}
+            )
     facts = {"env": env.id, "wrappers_left_out": env.wrappers} | content["robot"]
-    model = onnx_file.export(policy, spaces, facts, metadata)
-    difference = onnx_file.check(model, policy, spaces)
+    model = onnx_file.export(exported, facts, metadata)
+    difference = onnx_file.check(model, exported)
     try:
         with atomic_write(out) as file:
             file.write(model)
     except OSError as error:
         raise TrainingError(str(error)) from error
 
-    for line in onnx_file.signature(spaces):
+    for line in exported.signature():
         say(line)
     if content["robot"]:
         say(f"the metadata has the robot's {', '.join(content['robot'])}")
@@ -67,8 +80,9 @@ def run(arguments: argparse.Namespace) -> int:
     if env.wrappers:
         names = (entry if isinstance(entry, str) else next(iter(entry)) for entry in env.wrappers)
         warn(f"the file leaves out these wrappers, so apply them around it: {', '.join(names)}")
-    for stage in stages_of(env):
-        warn(stage.left_to_user)
+    for stage in stages_of(config, load_base):
+        if stage.left_to_user:
+            warn(stage.left_to_user)
     if env.pixels:
         warn("the file takes the picture that env.pixels made, and renders nothing itself")
     if env.id is None:

@@ -11,12 +11,10 @@ from offpolicy.config.algorithms import BUILT_IN, require_torch_module, users_le
 from offpolicy.config.demos import demos_problems
 from offpolicy.config.modes import Mode, mode_problems
 from offpolicy.config.observations import observation_problems
-from offpolicy.config.schema import Config
+from offpolicy.config.schema import CLASS_NAME, Config
 from offpolicy.config.spelling import did_you_mean
 from offpolicy.config.stages import stage_problems
 from offpolicy.errors import ConfigError
-
-CLASS_NAME = re.compile(r"[\w.]+:\w+")
 
 
 def problems(config: Config) -> Iterator[tuple[str, str]]:
@@ -32,6 +30,7 @@ def problems(config: Config) -> Iterator[tuple[str, str]]:
     yield from _algorithm_problems(config)
     yield from _schedule_problems(config)
     yield from _backend_problems(config)
+    yield from _start_problems(config)
     if config.eval.video and not config.eval.episodes:
         yield "eval.video", "eval.video films evaluations, so eval.episodes must be above 0"
     if config.resume and config.run_dir is None:
@@ -81,6 +80,17 @@ def problems(config: Config) -> Iterator[tuple[str, str]]:
                     "`{module:Class: {argument: value}}`"
                 ),
             )
+
+
+def _start_problems(config: Config) -> Iterator[tuple[str, str]]:
+    if config.init_parts != "all" and not config.init_from:
+        yield "init_parts", "init_parts says what init_from takes; set that too, or remove it"
+    if config.train.critic_warmup and config.algo.shared_encoder:
+        cause = "train.critic_warmup cannot hold an actor whose encoder the critics train"
+        yield "train.critic_warmup", f"{cause}; drop it, or algo.shared_encoder"
+    if config.train.updates_per_step == "auto" and not config.collectors.count:
+        cause = "train.updates_per_step=auto lets the learner run beside the collectors"
+        yield "train.updates_per_step", f"{cause}; set collectors.count=1, or give a number"
 
 
 def _algorithm_problems(config: Config) -> Iterator[tuple[str, str]]:

@@ -21,6 +21,7 @@ from offpolicy.config.interpolation import resolved
 from offpolicy.config.modes import settle_mode
 from offpolicy.config.schema import FREE_FORM, SETTINGS, Config, assign, map_paths, value_of
 from offpolicy.config.sources import Assignment, Sources, presets
+from offpolicy.config.stages import settle_stages
 from offpolicy.config.values import convert
 from offpolicy.console import say
 from offpolicy.errors import ConfigError
@@ -107,6 +108,7 @@ def _merge(read: Sources, may_import: bool) -> tuple[Config, dict[str, str], set
         config.collectors.device.lower(),
     )
     settle_mode(config)
+    settle_stages(config)
     if config.env.pixels and config.env.critic_keys and "env.actor_keys" not in origins:
         config.env.actor_keys = ["pixels"]
     for key, ours in {"name": BUILT_IN, **OUR_MODULES}.items():

@@ -5,6 +5,7 @@ From OmegaConf 2.4 on, the dataclasses are a structured config that it accepts.
 
 import enum
 import operator
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import Field, dataclass, field, fields, is_dataclass, make_dataclass
 from functools import reduce
@@ -26,6 +27,7 @@ from learners.settings import (
 )
 
 Auto = Literal["auto"]
+CLASS_NAME = re.compile(r"[\w.]+:\w+")
 
 
 class RunRole(enum.Enum):
@@ -83,6 +85,11 @@ class EnvConfig:
     single_instance: bool = setting(False, "whether only one env may exist")
     max_episode_steps: int | None = setting(None, "the time limit", at_least(1), SCORES)
     action_repeat: int = setting(1, "the frames for each decision", at_least(1), FIXED)
+    control_hz: float | None = setting(None, "the steps a second, by the clock", POSITIVE, FIXED)
+    features: str | None = setting(None, "the frozen encoder of pictures", FIXED)
+    base_policy: str | None = setting(None, "the frozen policy that is corrected", PATH)
+    residual_scale: float = setting(0.1, "the largest correction", POSITIVE_SHARE, FIXED)
+    action_chunk: int = setting(1, "the actions in each decision", between(1, 100), FIXED)
     history: int | None = setting(
         None, "the observations in a policy's input", between(1, 1000), FIXED
     )
@@ -161,7 +168,9 @@ class TrainConfig:
     total_steps: int = setting(1_000_000, "the run's length", at_least(0))
     offline_updates: int = setting(0, "the updates before the first env step", at_least(0))
     learning_starts: int = setting(1000, "the warm-up's length", at_least(0))
-    updates_per_step: float = setting(1.0, "the ratio of updates to env steps", POSITIVE)
+    updates_per_step: float | Auto = setting(1.0, "the ratio of updates to env steps", POSITIVE)
+    max_updates_per_step: float = setting(8.0, "the bound on an automatic ratio", POSITIVE)
+    critic_warmup: int = setting(0, "the updates that leave the actor as it is", at_least(0))
     max_seconds: float | None = setting(None, "the command's time limit", POSITIVE, INCIDENTAL)
     stop_return: float | None = setting(None, "the return at which the run ends")
 
@@ -205,6 +214,7 @@ class Config:
     run_dir: str | None = setting(None, "the run's folder", PATH, INCIDENTAL)
     resume: bool = setting(False, "whether a stored run goes on", INCIDENTAL)
     init_from: str | None = setting(None, "the run whose networks to start from", PATH)
+    init_parts: Literal["all", "actor"] = setting("all", "what init_from takes")
     env: EnvConfig = field(default_factory=EnvConfig)
     algo: AlgoConfig = field(default_factory=AlgoConfig)
     replay: ReplayConfig = field(default_factory=ReplayConfig)
@@ -240,7 +250,13 @@ def learner_settings(config: Config, bf16: bool = False) -> Settings:
         if declared.metadata["has_auto"] and value == "auto":
             value = None
         values[declared.name] = tuple(value) if isinstance(value, list) else value
+    values["gamma"] = decision_discount(config)
     return Settings(**values, bf16=bf16, seed=config.seed)
+
+
+def decision_discount(config: Config) -> float:
+    """`algo.gamma` is that of one action, and a decision may be several."""
+    return float(config.algo.gamma**config.env.action_chunk)
 
 
 def run_length(config: Config) -> int:
@@ -252,7 +268,7 @@ def map_paths(config: Config, change: Callable[[str], str]) -> None:
     for key in keys_with(PATH):
         if isinstance(paths := value_of(config, key), list):
             assign(config, key, list(map(change, paths)))
-        elif paths:
+        elif paths and not (key == "env.base_policy" and CLASS_NAME.fullmatch(paths)):
             assign(config, key, change(paths))
 
 

@@ -24,12 +24,13 @@ class Actions:
     def __init__(self, source: Source, needs: Needs, reading: Reading) -> None:
         self._spaces, self._narrowed = needs.spaces, needs.narrowed_actions
         self._units: ActionUnits = "unit" if source.is_saved_buffer else "env"
+        self._may_exceed = bool(needs.stages)  # a correction to a base policy may
         self._is_stated = reading.action_units is not None
         self._is_certain = bool(source.origin or source.in_env_units)
         self._recorded_in = None  # the spaces that scaled them, if those had other bounds
         if (origin := source.origin) is None:
             self._units = reading.action_units or self._units
-        elif (bounds := (tuple(origin.low), tuple(origin.high))) != needs.origin[2:]:
+        elif (bounds := (tuple(origin.low), tuple(origin.high))) != needs.origin[2:4]:
             self._units = "env"
             self._recorded_in = replace(needs.spaces, low=bounds[0], high=bounds[1])
         self._range = np.zeros((0, len(needs.spaces.low)))
@@ -52,6 +53,8 @@ class Actions:
         if self._units == "env" or not self._spaces.stored_action.shape:
             unknown = self._spaces.is_no_option(actions) & (actions != actions.round())
             refuse(recording, rows, unknown, actions, "actions is no whole number")
+        if self._may_exceed:
+            return
         both = np.concatenate([self._range, actions])
         self._range = np.array([both.min(0), both.max(0)])
         outside = self._outside_of(self._units, actions)
@@ -77,6 +80,8 @@ class Actions:
 
     def stored(self, actions: np.ndarray) -> np.ndarray:
         spaces = self._spaces
+        if self._may_exceed and not spaces.discrete:
+            return actions
         return spaces.from_env_units(actions) if self._units == "env" else spaces.nearest(actions)
 
     def _clipping(self, place: str, step: int, action: list[float], may_be_other: bool) -> str:

@@ -2,9 +2,10 @@
 
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
@@ -16,9 +17,11 @@ from offpolicy.datasets.interface import Needs, Reading, SourceError
 from offpolicy.datasets.observations import Observations
 from offpolicy.datasets.outline import survey
 from offpolicy.datasets.recording import Recording
+from offpolicy.datasets.staging import Rows, through_stages
 from offpolicy.datasets.steps import Steps, plan_steps
 from offpolicy.errors import ConfigError
 from offpolicy.replay.buffer import ReplayBuffer, ring_of
+from offpolicy.replay.files import SavedBuffer, is_saved_buffer
 from offpolicy.replay.layout import Layout
 
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError)
@@ -29,7 +32,9 @@ class Dataset:
     """`key` is the setting that names it. `notes` say all that is changed or left out."""
 
     def __init__(self, name: str, key: str, needs: Needs, reading: Reading) -> None:
-        self._name, self._key, self._needs, self._reading = name, key, needs, reading
+        self._name, self._key, self._stored = name, key, needs
+        with self._explaining():
+            self._needs = needs = needs if _has_been_staged(name, needs) else needs.before_stages
         with self._explaining(), open_source(name, needs, reading) as source:
             is_own = source.origin is not None and source.origin.env == needs.env
             self._observations = Observations(needs, trusted=is_own)
@@ -50,12 +55,19 @@ class Dataset:
         size = max(buffer.capacity // ring_of(buffer).layout.most_per_row, 1)
         size = min(size, self._needs.piece_rows)
         groups = tuple(set(layout.transition_groups) - set(layout.extra_groups))
+        pieces: Iterable[Rows] = (
+            Rows(self._columns(recording, offset, steps), steps.episodes, steps.closed)
+            for recording, offset, steps in self._pieces(size)
+        )
+        if self._stored.stages and not self._needs.stages:
+            pieces = through_stages(pieces, self._stored, size)
+        self.rows = 0  # a stage may make fewer of them
         with self._explaining():
-            for recording, offset, steps in self._pieces(size):
-                rows = layout.nest(self._columns(recording, offset, steps), groups)
-                unset = {name: np.zeros(len(steps.firsts)) for name in layout.extra_groups}
-                buffer.add(**rows, env_ids=steps.episodes, fields=unset)
-                buffer.end_episodes(steps.episodes[steps.closed])
+            for columns, episodes, closed in pieces:
+                unset = {name: np.zeros(len(episodes)) for name in layout.extra_groups}
+                buffer.add(**layout.nest(columns, groups), env_ids=episodes, fields=unset)
+                buffer.end_episodes(episodes[closed])
+                self.rows += len(episodes)
 
     def _pieces(self, size: int) -> Iterator[tuple[Recording, int, Steps]]:
         """The steps that begin in so many of a recording's rows, and that recording's offset."""
@@ -97,12 +109,28 @@ class Dataset:
             raise ConfigError(f"{named}: {error}") from error
         except SourceError as error:
             raise ConfigError(f"{named}{error.place}: {error}") from error
+        except RuntimeError as error:  # a stage's
+            raise ConfigError(f"{named}: {error}") from error
         except DAMAGE as error:
             cause = f"it is truncated or corrupt ({error}); restore it from a copy"
             raise ConfigError(f"{named}: {cause}") from error
         except (OSError, ValueError) as error:
             place = "" if getattr(error, "filename", None) else f"{self._name} cannot be read: "
             raise ConfigError(f"{self._key}: {place}{error}") from error
+
+
+def _has_been_staged(name: str, needs: Needs) -> bool:
+    """A run's own rows hold features, corrections or chunks, if it had such stages."""
+    if not (Path(name).is_file() and is_saved_buffer(Path(name))):
+        return False
+    with SavedBuffer(Path(name)) as saved:
+        theirs = (saved.origin or {}).get("stages", {})
+    if theirs and theirs != needs.marks:
+        raise SourceError(
+            f"its rows were made with {theirs}, and this run has {dict(needs.marks) or 'none'}. "
+            "Use the same settings, or steps as the env itself gives them"
+        )
+    return bool(theirs)
 
 
 def tell_of(datasets: list[Dataset]) -> None:

@@ -1,12 +1,14 @@
 """What a run asks of recorded steps, and what is known of where they came from."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from typing import Literal, NamedTuple, TypeAlias
 
 from collectors.envs.spaces import Part, Spaces
 from collectors.sample import EnvSample
+from collectors.stages.stage import Stage
 from collectors.support.tree import dotted
 
 PIECE_BYTES = 1 << 22
@@ -29,6 +31,7 @@ class Origin(NamedTuple):
     action_repeat: int
     low: tuple[float, ...]
     high: tuple[float, ...]
+    stages: Mapping[str, str] = {}  # their marks
 
 
 @dataclass(frozen=True)
@@ -55,10 +58,20 @@ class Needs:
     goes_on_after_success: bool = False  # known to; others may too
     n_step: int = 1
     hindsight: bool = False
+    control_hz: float | None = None
+    stages: Sequence[Stage] = ()  # those that change what rows hold
+    marks: Mapping[str, str] = field(default_factory=dict)  # theirs
+    own_spaces: Spaces | None = None  # before them
+
+    @property
+    def before_stages(self) -> "Needs":
+        return replace(self, spaces=self.own_spaces or self.spaces, stages=(), marks={})
 
     @property
     def origin(self) -> Origin:
-        return Origin(self.env, self.action_repeat, self.spaces.low, self.spaces.high)
+        return Origin(
+            self.env, self.action_repeat, self.spaces.low, self.spaces.high, dict(self.marks)
+        )
 
     @cached_property
     def parts(self) -> dict[str, Part]:

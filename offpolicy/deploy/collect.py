@@ -7,7 +7,7 @@ import numpy as np
 
 from collectors.collector import ActingPolicy, Claim, Collector, CollectorOptions
 from collectors.envs.adapter import Envs
-from collectors.envs.spaces import Spaces, stored_structure
+from collectors.envs.spaces import stored_structure
 from collectors.progress import Progress
 from collectors.support.tree import map_leaves
 from offpolicy.atomic import atomic_write
@@ -79,9 +79,11 @@ def record(
     return buffer
 
 
-def save(buffer: ReplayBuffer, path: Path, config: Config, spaces: Spaces) -> None:
+def save(buffer: ReplayBuffer, path: Path, config: Config, envs: Envs) -> None:
     """With what its rows mean, so that a run with other bounds or another repeat can tell."""
     ring, env = ring_of(buffer), config.env
-    origin = Origin(env.id, env.action_repeat, spaces.low, spaces.high)
+    origin = Origin(
+        env.id, env.action_repeat, envs.spaces.low, envs.spaces.high, envs.members.marks
+    )
     with atomic_write(path) as file:
         files.write(file, ring, Sampler(ring, None, None), origin._asdict())

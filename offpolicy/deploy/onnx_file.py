@@ -14,65 +14,39 @@ from torch import nn
 
 from collectors.envs.spaces import Part, Spaces
 from collectors.envs.window import Window
-from collectors.support.tree import dotted
-from learners.acting.policy import Policy, loaded_copy, plain_copy
-from offpolicy.deploy.onnx_graph import InEnvUnits, WithHistory, state_size
+from learners.acting.policy import Policy, loaded_copy
+from offpolicy.deploy.exported import NEXT_STATE, STATE, Exported
+from offpolicy.deploy.onnx_graph import state_size
 from offpolicy.errors import TrainingError
 
 # Of the metadata. A file has the first version that can describe it.
-PLAIN_VERSION, HISTORY_VERSION, ROBOT_VERSION = 1, 2, 3  # the third also has actions with parts
+PLAIN_VERSION, HISTORY_VERSION, ROBOT_VERSION = (
+    1,
+    2,
+    3,
+)  # the third: also stages, and actions with parts
 OPSET, IR_VERSION = 18, 8  # the oldest that go together, for the older runtimes on robots
-OUTPUT, STATE, NEXT_STATE = "action", "state", "next_state"
-TOLERANCE = 1e-5
-CHECKED_BATCHES = (1, 7, 64)
+TOLERANCE, STAGED_TOLERANCE = 1e-5, 1e-3  # an encoder's many layers round more
+CHECKED_BATCHES, STAGED_STEPS = (1, 7, 64), 5
 
 
-def input_names(spaces: Spaces) -> list[str]:
-    """Of the observation's parts. A graph's inputs and its outputs share one set of names."""
-    taken = output_names(spaces) + [STATE, NEXT_STATE] * bool(spaces.history)
-    names = [part.name or "obs" for part in spaces.actor]
-    return [f"obs.{name}" if name in taken else name for name in names]
-
-
-def output_names(spaces: Spaces) -> list[str]:
-    return [dotted(OUTPUT, *leaf.path) for leaf in spaces.leaves]
-
-
-def signature(spaces: Spaces) -> Iterator[str]:
-    """A line for each input and output."""
-
-    def line(side: str, name: str, dtype: str, shape: tuple[int, ...]) -> str:
-        return f"{side} {name}: {dtype} [{', '.join(map(str, ('batch', *shape)))}]"
-
-    for name, part in zip(input_names(spaces), spaces.actor, strict=True):
-        yield line("input", name, part.dtype, part.shape)
-    for name, leaf in zip(output_names(spaces), spaces.leaves, strict=True):
-        yield line("output", name, leaf.dtype, leaf.shape)
-    if spaces.history:
-        state = "float32", (state_size(spaces),)
-        yield f"{line('input', STATE, *state)}; zeros when an episode begins"
-        yield f"{line('output', NEXT_STATE, *state)}; the next step's {STATE}"
-
-
-def export(
-    policy: nn.Module, spaces: Spaces, facts: dict[str, Any], texts: dict[str, str]
-) -> bytes:
+def export(exported: Exported, facts: dict[str, Any], texts: dict[str, str]) -> bytes:
     """`facts` go into the file's metadata as JSON under our names, and `texts` as they are."""
-    example = tuple(map(torch.from_numpy, _observations(policy, spaces, 2, seed=0)))
-    inputs, outputs = input_names(spaces), output_names(spaces)
+    spaces = exported.spaces
+    example = tuple(map(torch.from_numpy, _inputs(exported, 2, seed=0)))
+    inputs, outputs = exported.input_names, exported.output_names
     facts = {"format_version": PLAIN_VERSION} | facts
     if spaces.history:
         example += (torch.zeros(2, state_size(spaces)),)
         inputs, outputs = [*inputs, STATE], [*outputs, NEXT_STATE]
         facts |= {"format_version": HISTORY_VERSION, "history": spaces.history}
-    if spaces.action_leaves or "control_period" in facts:
+    if exported.own.action_leaves or exported.stages or "control_period" in facts:
         facts |= {"format_version": ROBOT_VERSION}
-    graph = (WithHistory if spaces.history else InEnvUnits)(plain_copy(policy), spaces)
     batch = torch.export.Dim("batch")
     try:
         with _quietly():
             program = torch.onnx.export(
-                graph.eval(),
+                exported.graph(),
                 example,
                 input_names=inputs,
                 output_names=outputs,
@@ -101,36 +75,69 @@ def export(
     return bytes(model.SerializeToString())
 
 
-def check(model: bytes, policy: nn.Module, spaces: Spaces) -> float:
+def check(model: bytes, exported: Exported) -> float:
     """The largest difference from the policy. Raises if that is beyond the tolerance.
 
     Where bounds are wider than [-1, 1] it is relative to them, as float32's own error is.
     """
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    unit = np.maximum(np.abs([spaces.low, spaces.high]).max(0), 1.0)
-    differences = [
-        (np.abs(found - spaces.to_env_units(stored).reshape(count, -1)) / unit).max()
-        for count in CHECKED_BATCHES
-        for found, stored in _actions(session, policy, spaces, count)
-    ]
-    if not (largest := float(np.max(differences))) <= TOLERANCE:
+    own, tolerance = exported.own, STAGED_TOLERANCE if exported.stages else TOLERANCE
+    unit = np.maximum(np.abs([own.low, own.high]).max(0), 1.0)
+    pairs = (
+        _staged_actions(session, exported)
+        if exported.stages
+        else (
+            (found, own.to_env_units(stored).reshape(count, -1))
+            for count in CHECKED_BATCHES
+            for found, stored in _actions(session, exported, count)
+        )
+    )
+    differences = [(np.abs(found - wanted) / unit).max() for found, wanted in pairs]
+    if not (largest := float(np.max(differences))) <= tolerance:
         raise TrainingError(
             f"the exported actions differ from the policy's by {largest:.2g}, which is more than "
-            f"{TOLERANCE:g}, so no file was written. Use load_policy instead"
+            f"{tolerance:g}, so no file was written. Use load_policy instead"
         )
     return largest
 
 
+def _staged_actions(session: Any, exported: Exported) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The file's and `load_policy`'s, over a few steps of one episode."""
+    steps = [_inputs(exported, 1, seed) for seed in range(STAGED_STEPS)]
+    state = (
+        {STATE: np.zeros((1, state_size(exported.spaces)), np.float32)}
+        if exported.spaces.history
+        else {}
+    )
+    for arrays, wanted in zip(steps, exported.staged_actions(steps), strict=True):
+        outputs = session.run(None, dict(zip(exported.input_names, arrays, strict=True)) | state)
+        state = {STATE: outputs.pop()} if state else {}
+        yield np.hstack([x.reshape(len(wanted), -1) for x in outputs], dtype=float), wanted
+
+
+def _inputs(exported: Exported, count: int, seed: int) -> list[np.ndarray]:
+    arrays = _observations(exported.policy, exported.spaces, count, seed)
+    own, generator = exported.own, np.random.default_rng(seed)
+    for index, part in enumerate(own.actor):
+        if part.kind != exported.spaces.actor[index].kind:  # a picture that is encoded
+            arrays[index] = _values(part, arrays[index], generator).astype(part.dtype)
+    if exported.has_base:
+        proposals = own.to_env_units(own.draw_uniformly(generator, count))
+        arrays[-1] = proposals.reshape(count, -1).astype(np.float32)
+    return arrays
+
+
 def _actions(
-    session: Any, policy: nn.Module, spaces: Spaces, count: int
+    session: Any, exported: Exported, count: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The file's, and the policy's as they are stored: with history, until a window has slid."""
+    policy, spaces = exported.policy, exported.spaces
     act, window = loaded_copy(policy), Window(spaces, count)
     state = np.zeros((count, state_size(spaces)), np.float32)
     for step in range((spaces.history or 0) + 1):
         arrays = _observations(policy, spaces, count, seed=count + step)
         named = {part.name: values for part, values in zip(spaces.actor, arrays, strict=True)}
-        obs, inputs = named.get("", named), dict(zip(input_names(spaces), arrays, strict=True))
+        obs, inputs = named.get("", named), dict(zip(exported.input_names, arrays, strict=True))
         outputs = session.run(None, inputs | ({STATE: state} if spaces.history else {}))
         found = np.hstack(
             [x.reshape(count, -1) for x in outputs[: len(spaces.leaves)]], dtype=float

@@ -4,8 +4,9 @@ A file is written by `torch.save` and holds only tensors and plain data. Version
 the text of the run's config.yaml, which in a file of version 1 reads as None. It also lets `run`
 hold an unfinished evaluation, the records that wait for it, and the state of demonstrations; and a
 learner hold the rewards' statistics by octave. Version 3 marks the episodes in which a person
-helped, stamps the demonstrations' sources, keeps the envs' own states, and adds `robot`, what the
-simulator told of it. `migrations.py` has what else differs.
+helped, stamps the demonstrations' sources, and keeps the envs' own states. It adds `robot`, what
+the simulator told of it; `stages`, their marks by setting; and `env_spaces`, the spaces before
+those. `migrations.py` has what else differs.
 """
 
 import copy
@@ -18,7 +19,6 @@ from typing import Any
 
 import torch
 
-from collectors.envs.robot import Facts
 from collectors.envs.spaces import Spaces
 from learners.interface import Learner
 from offpolicy.config.schema import Config
@@ -34,16 +34,15 @@ class DamagedFileError(ConfigError):
 
 
 def policy_content(
-    config: Config, learner: Learner, spaces: Spaces, robot: Facts
+    config: Config, learner: Learner, spaces: Spaces, env: dict[str, Any]
 ) -> dict[str, Any]:
     """Enough to act. It is a copy, which later updates leave alone."""
-    return {
+    return env | {
         "format": FORMAT,
         "version": FORMAT_VERSION,
         "algo": config.algo.name,
         "config": stored_form(config),
         "spaces": spaces.to_plain(),
-        "robot": robot,
         "settings": asdict(learner.settings),
         "policy": copy.deepcopy(learner.policy().state_dict()),
     }

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -86,6 +87,17 @@ def check_against_stored(
         warn(f"the run was stored with env.id={before.env.id}; make_env must build the same task")
     for change in _changes(before, config, keys_with(REWARDS)).values():
         warn(f"{change}, so the stored rewards may be stale" if resuming else change)
+
+
+def require_same_stages(stored: Mapping[str, str], found: Mapping[str, str | None]) -> None:
+    """By their marks, so that a file may move, but not change."""
+    for key in stored.keys() | found.keys():
+        before, now = (marks.get(key) or "not set" for marks in (stored, found))
+        if before != now:
+            raise ConfigError(
+                f"{key} was {before}, and is now {now}. The policy and the stored rows fit only "
+                "the first. Restore it, or start a new run"
+            )
 
 
 def _require_same_fixed_keys(before: Config, config: Config, remedy: str) -> None:

@@ -15,6 +15,7 @@ from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.failures import attribute_errors_to
 from offpolicy.collection.interface import Collection
 from offpolicy.collection.seeds import EVALUATION_SEED, seed_for
+from offpolicy.config.schema import decision_discount
 from offpolicy.console import warn
 from offpolicy.errors import ConfigError, EnvCrashError
 from offpolicy.evaluation.background import BackgroundPlayer
@@ -59,7 +60,7 @@ class EnvsAside:
         plan = EvaluationPlan(setup.evaluation_episodes, self._settings.max_steps, self._seed)
 
         def plans(step: int) -> EvaluationPlan:
-            return replace(plan, progress=progress(step), gamma=setup.config.algo.gamma)
+            return replace(plan, progress=progress(step), gamma=decision_discount(setup.config))
 
         if self._settings.video:
             filmed = setup.for_rendering("rgb_array", beside_evaluation=True)

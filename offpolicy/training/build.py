@@ -16,7 +16,7 @@ from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.env_states import EnvStates
 from offpolicy.collection.interface import Collection, CollectorReport, CollectorSetup, EnvInfo
 from offpolicy.collection.noise_schedule import NoiseSchedule
-from offpolicy.collection.pacer import Pacer
+from offpolicy.collection.pacer import FreePacer, Pacer
 from offpolicy.config.identity import learning_settings
 from offpolicy.config.schema import Config, learner_settings
 from offpolicy.console import warn
@@ -33,6 +33,7 @@ from offpolicy.storage.run_folder import TRACE, RunFolder, checkpoint_folders
 from offpolicy.tracing import Tracer
 from offpolicy.training.aside import EnvsAside
 from offpolicy.training.clock import Clock
+from offpolicy.training.critic_warmup import CriticWarmup
 from offpolicy.training.device import collectors_device, runner_plan, tuned_process, use_bf16
 from offpolicy.training.diagnosis import Diagnosis
 from offpolicy.training.disk import check_disk
@@ -102,7 +103,8 @@ class RunBuilder:
         self.stack.enter_context(tuned_process(device))
         self._flops = flops = size.flops_per_row * config.algo.batch_size
         is_inline = config.collectors.count == 0
-        self._threads = ThreadBudget(config.threads, is_inline, flops * (device.type == "cpu"))
+        cpu_flops, is_timed = flops * (device.type == "cpu"), bool(config.env.control_hz)
+        self._threads = ThreadBudget(config.threads, is_inline, cpu_flops, spares_a_core=is_timed)
         settings = learner_settings(config, use_bf16(config.precision, device, flops))
         self._learner = make_learner(config.algo.name, self.info.spaces, settings, device)
 
@@ -115,8 +117,12 @@ class RunBuilder:
 
     def _make_pacer(self) -> None:
         config, ring, count = self.config, self._stores.replay.ring, self.info.num_envs
-        updates, has_policy = self._learner.updates, bool(config.init_from or config.algo.spread)
-        self._pacer = Pacer(ring, config.train, config.collectors, count, updates, has_policy)
+        spares_robot = self.info.finishes_episodes and config.demos.path
+        has_policy = bool(config.init_from or config.algo.spread or spares_robot)
+        kind = FreePacer if config.train.updates_per_step == "auto" else Pacer
+        self._pacer = kind(
+            ring, config.train, config.collectors, count, self._learner.updates, has_policy
+        )
         self._clock = Clock(config.train, self._pacer)
         self._length = RunLength(self._pacer.total_steps, count * max(config.collectors.count, 1))
 
@@ -128,7 +134,8 @@ class RunBuilder:
         self._board = WeightsBoard(len(packed_weights(learner.policy())))
         self._metrics = MetricsTracker()
         outlets = Readback(streams), self._board, self._metrics
-        self._updater = Updater(learner, self._source, *outlets, self.stop)
+        warmup = CriticWarmup(learner, self.config.train.critic_warmup, bool(self.config.init_from))
+        self._updater = Updater(learner, self._source, *outlets, self.stop, warmup)
         self.stack.callback(self._updater.close)
 
     def _make_recorder(self, on_metrics: OnMetrics | None) -> None:
@@ -209,6 +216,7 @@ class RunBuilder:
             progress=self._length.at,
             noise_hold=config.algo.noise_hold,
             whole_episodes=self.info.finishes_episodes,
+            never_waits=isinstance(pacer, FreePacer),
             on_device=self._acting_device != "cpu",
             noise_factor=NoiseSchedule.of(config.algo, pacer.total_steps, adds_noise(policy)),
         )

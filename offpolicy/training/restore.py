@@ -1,11 +1,13 @@
 """The learner and the rows that a run starts with: new, from a checkpoint, or another run's."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from collectors.envs.spaces import Spaces
 from learners.interface import Learner
 from learners.settings import Role, Settings, names_with
+from learners.td3 import TD3
 from offpolicy.algorithms import fitting_stored_weights
 from offpolicy.config.schema import Config
 from offpolicy.console import say, warn
@@ -14,7 +16,7 @@ from offpolicy.errors import ConfigError
 from offpolicy.replay.files import ReplayFileError
 from offpolicy.storage.checkpoints import find_stored, readable_checkpoints
 from offpolicy.storage.migrations import learner_state
-from offpolicy.storage.resume_rules import check_against_stored, config_of
+from offpolicy.storage.resume_rules import check_against_stored, config_of, require_same_stages
 from offpolicy.storage.run_folder import REPLAY, checkpoint_folders, set_aside_records
 from offpolicy.training.stores.stores import Stores
 
@@ -29,17 +31,27 @@ def restore(
             learner.load_state_dict(learner_state(content, learner))
             return content["run"]
         if config.init_from:
-            _load_networks(learner, config)
+            _load_networks(learner, config, needs)
     stores.open(None, 0)
     set_aside_records(run_dir)
     return None
 
 
-def _load_networks(learner: Learner, config: Config) -> None:
+def _load_networks(learner: Learner, config: Config, needs: Needs) -> None:
     """`init_from`: the networks, temperature and normaliser, with new optimisers and counters."""
     content = find_stored(Path(str(config.init_from)))
+    try:
+        require_same_stages(content["stages"], needs.marks)
+    except ConfigError as error:
+        raise ConfigError(f"init_from: {error}") from None
+    if config.init_parts == "actor":
+        _load_actor(learner, content)
+        return
     if "learner" not in content:
-        raise ConfigError("init_from names a policy without its critics; name the run's folder")
+        raise ConfigError(
+            "init_from names a policy without its critics; name the run's folder, or set "
+            "init_parts=actor"
+        )
     theirs = {
         "algo.name": content["algo"],
         "the env": Spaces.from_plain(content["spaces"]).windowed,
@@ -54,13 +66,38 @@ def _load_networks(learner: Learner, config: Config) -> None:
                 f"init_from: {key} has {theirs[key]} there and {ours[key]} here"
                 for key in differing
             ),
-            "the networks fit only if these agree; start from that run's config.yaml",
+            "the networks fit only if these agree; start from that run's config.yaml, or set "
+            "init_parts=actor if the actors agree",
         )
     try:
         learner.load_weights(learner_state(content, learner))
     except RuntimeError as error:
         cause = " ".join(str(error).split())
         raise ConfigError(f"init_from: its networks are not those of this run. {cause}") from error
+
+
+def _load_actor(learner: Learner, content: dict[str, Any]) -> None:
+    """With its normaliser. The critics, and what they see, may differ."""
+    theirs, ours = (
+        replace(spaces, critic=())
+        for spaces in (Spaces.from_plain(content["spaces"]).windowed, cast(Spaces, learner.spaces))
+    )
+    if theirs != ours:
+        raise ConfigError(f"init_from: its actor has {theirs}, and this run's {ours}")
+    # Any other setting that changes an actor also changes its weights' names or shapes.
+    if (
+        damped := Settings(**content["settings"]).damp_sparse_obs
+    ) != learner.settings.damp_sparse_obs:
+        raise ConfigError(f"init_from: its actor needs algo.damp_sparse_obs={damped}")
+    try:
+        learner.policy().load_state_dict(content["policy"])
+    except RuntimeError as error:
+        raise ConfigError(
+            f"init_from: its actor is not that of this run. {' '.join(str(error).split())} Take "
+            "algo.name, algo.network and the actor's widths from that run's config.yaml"
+        ) from error
+    if isinstance(learner, TD3):
+        learner.target_actor.load_state_dict(learner.actor.state_dict())
 
 
 def _open_newest_checkpoint(
@@ -75,6 +112,7 @@ def _open_newest_checkpoint(
             warn(f"{lost} is missing; trying the checkpoint before it")
             continue
         check_against_stored(config, content, run_dir, resuming=True)
+        require_same_stages(content["stages"], needs.marks)
         if (before := Spaces.from_plain(content["spaces"])) != spaces:
             raise ConfigError(
                 f"the env had {before}, and now has {spaces}. Its spaces cannot change within a "

@@ -60,4 +60,6 @@ class RunState:
             self.pending = PolicySnapshot(**pending | {"weights": pending["weights"].numpy()})
 
     def _policy_content(self) -> dict[str, Any]:
-        return policy_content(self.config, self.learner, self.info.spaces, self.info.robot)
+        info = self.info
+        env = {"robot": info.robot, "stages": info.marks, "env_spaces": info.own_spaces.to_plain()}
+        return policy_content(self.config, self.learner, info.spaces, env)

@@ -29,8 +29,15 @@ def free_threads(cores: int, cpus: int, own_load: float, foreign_load: float) ->
 
 
 class ThreadBudget:
-    def __init__(self, threads: int | Literal["auto"], is_inline: bool, flops: float) -> None:
-        self._cores, self._cpus = usable_cores(), allowed_cpus()
+    def __init__(
+        self,
+        threads: int | Literal["auto"],
+        is_inline: bool,
+        flops: float,
+        spares_a_core: bool = False,
+    ) -> None:
+        """A collector that steps by the clock mostly sleeps, but needs a core when it wakes."""
+        self._cores, self._cpus = max(usable_cores() - spares_a_core, 1), allowed_cpus()
         useful = min(max(int(flops / FLOPS_PER_THREAD), 1), MAX_THREADS)
         if (variable := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
             useful = min(useful, max(int(variable), 1))

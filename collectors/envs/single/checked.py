@@ -20,11 +20,25 @@ from collectors.envs.checks import (
 from collectors.envs.curriculum import Curriculum
 from collectors.envs.describe import SpaceOptions, describe, observation_bounds
 from collectors.envs.robot import Facts, facts_of
+from collectors.envs.spaces import Spaces
 from collectors.support.isolation import seed_global_generators
 
 FLOATS = frozenset({float, np.float64, np.float32})
 FLAGS = frozenset({bool, np.bool_})
 FLOAT_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+
+
+def flat_spaces(spaces: Spaces) -> tuple[gym.Space[Any], gym.Space[Any]]:
+    """Of observations, only the shapes and dtypes matter, which lay out shared memory."""
+    boxes: dict[str, Any] = {
+        part.name: gym.spaces.Box(0, 1, part.shape, np.dtype(part.dtype).type)
+        for part in spaces.actor + spaces.critic
+    }
+    observations = boxes[""] if "" in boxes else gym.spaces.Dict(boxes)
+    if spaces.discrete:
+        return observations, gym.spaces.Discrete(spaces.action_dim, start=int(spaces.low[0]))
+    low, high = spaces.to_env_units(spaces.stored_bounds)  # a trial's actions keep to these too
+    return observations, gym.spaces.Box(np.asarray(low), np.asarray(high), dtype=low.dtype)
 
 
 class CheckedEnv(gym.Wrapper):
@@ -34,13 +48,17 @@ class CheckedEnv(gym.Wrapper):
     An action is one array.
     """
 
+    converts_corrections = False  # a stage around it may
+
     def __init__(
         self, env: gym.Env, number: int, options: SpaceOptions, info_keys: Sequence[str]
     ) -> None:
         super().__init__(env)
         instances.claim(env, self)
         try:
-            self.described = spaces = describe(env.observation_space, env.action_space, options)
+            self.described = self.own_spaces = spaces = describe(
+                env.observation_space, env.action_space, options
+            )
         except BaseException:
             self.close()
             raise
@@ -48,19 +66,13 @@ class CheckedEnv(gym.Wrapper):
         self.time_limit = instances.time_limit(env)
         self._curriculum = curriculum = Curriculum(env)
         self.follows_progress, self.has_state = curriculum.follows_progress, curriculum.has_state
+        self.marks: dict[str, str] = {}  # of the stages around it
+        self.own_obs: Any = None  # the latest, before those stages
         self.bytes_taken = 0  # whoever builds it may know
         self.bounds = observation_bounds(env.observation_space, spaces)
         self._number, self._name, self._info_keys = number, f"env {number}", info_keys
         self._parts = list(dict.fromkeys(spaces.actor + spaces.critic))
-        # Only their shapes and dtypes matter, which lay out shared memory.
-        boxes = {
-            part.name: gym.spaces.Box(0, 1, part.shape, np.dtype(part.dtype).type)
-            for part in self._parts
-        }
-        self.observation_space = boxes[""] if "" in boxes else gym.spaces.Dict(dict(boxes))
-        if spaces.stored_action.shape:  # a trial's random actions keep to the run's bounds too
-            low, high = spaces.to_env_units(spaces.stored_bounds)
-            self.action_space = gym.spaces.Box(np.asarray(low), np.asarray(high), dtype=low.dtype)
+        self.observation_space, self.action_space = flat_spaces(spaces)
         self._in_env_form = spaces.in_env_form if spaces.action_leaves else None
         first = self._parts[0]
         self._plain_shape = None if first.path else first.shape
@@ -75,7 +87,8 @@ class CheckedEnv(gym.Wrapper):
                 obs, _ = unpacked(self.env.reset(seed=seed, options=options), 2, "reset")
             else:
                 obs, _ = checked_call(self.env.reset, 2, seed=seed, options=options)
-            return self._observation(obs), {}
+            self.own_obs = self._observation(obs)
+            return self.own_obs, {}
         except FormError as error:
             raise error.at(f"{self._name}, in a reset", self._steps) from None
 
@@ -107,6 +120,7 @@ class CheckedEnv(gym.Wrapper):
         except FormError as error:
             raise error.at(self._name, self._steps) from None
         numbers = self._numbers(info) if type(info) is not dict or info else {}
+        self.own_obs = obs
         return obs, reward, terminated, truncated, numbers
 
     def follow_progress(self, share: float) -> None:

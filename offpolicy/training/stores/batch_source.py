@@ -11,7 +11,7 @@ from collectors.support.tree import map_leaves
 from learners.blocks import LazyBatch
 from learners.interface import Batch
 from learners.losses.terms import ONE_STEP
-from offpolicy.config.schema import AlgoConfig
+from offpolicy.config.schema import AlgoConfig, decision_discount
 from offpolicy.console import warn
 from offpolicy.replay.batches import read
 from offpolicy.replay.sampling.sampler import Draw
@@ -144,7 +144,7 @@ class BatchSource:
             size,
             count,
             n_step=algo.n_step,
-            gamma=algo.gamma if algo.n_step > 1 else None,
+            gamma=decision_discount(self.store.config) if algo.n_step > 1 else None,
             beta=replay.priority_beta + (1 - replay.priority_beta) * min(progress, 1.0),
             hindsight=replay.hindsight,
             recent=self.store.recent,

@@ -4,10 +4,12 @@ from collectors.support.tree import PLAIN_PART
 from offpolicy.collection.interface import EnvInfo
 from offpolicy.config.demos import recorded_names
 from offpolicy.config.schema import Config
+from offpolicy.config.stages import stages_of
 from offpolicy.datasets.dataset import Dataset, tell_of
 from offpolicy.datasets.formats import files_of
 from offpolicy.datasets.interface import Needs, Reading
 from offpolicy.errors import ConfigError
+from offpolicy.policies.bases import load_base
 
 
 def needs_of(config: Config, info: EnvInfo) -> Needs:
@@ -22,6 +24,10 @@ def needs_of(config: Config, info: EnvInfo) -> Needs:
         goes_on_after_success=env.library == "maniskill",
         n_step=config.algo.n_step,
         hindsight=config.replay.hindsight > 0,
+        control_hz=env.control_hz,
+        stages=[stage for stage in stages_of(config, load_base) if stage.key in info.marks],
+        marks=info.marks,
+        own_spaces=info.own_spaces,
     )
 
 
@@ -56,7 +62,7 @@ def stamps(names: list[str]) -> list[list[int]]:
 
 def _reading(config: Config, needs: Needs) -> Reading:
     demos, keys = config.demos, recorded_names(config)
-    parts = sorted({part.name or PLAIN_PART for part in needs.parts.values()})
+    parts = sorted({part.name or PLAIN_PART for part in needs.before_stages.parts.values()})
     for key in sorted(keys.keys() - parts):
         raise ConfigError(
             f"demos.keys names {key!r}, but the parts that the networks see are {parts}"

@@ -10,6 +10,7 @@ from examples import go1_in_mujoco
 from offpolicy import TrainingError, load_policy
 from offpolicy.commands.main import main
 from offpolicy.deploy import onnx_file
+from offpolicy.deploy.exported import Exported
 from tests.envs import NESTED, OBSERVATION_SPACES, Sampled
 from tests.helpers import small_run
 from tests.learners.common import make_learner
@@ -63,11 +64,11 @@ def test_each_key_is_a_named_input(observation, actions, names):
 
 def test_the_check_refuses_a_file_that_differs():
     learner = make_learner("td3")
-    model = onnx_file.export(learner.policy(), learner.spaces, {}, {})
-    assert onnx_file.check(model, learner.policy(), learner.spaces) < 1e-6
+    model = onnx_file.export(exported := Exported(learner.policy(), learner.spaces), {}, {})
+    assert onnx_file.check(model, exported) < 1e-6
     learner.actor.mlp.layers[-1].bias.data += 1e-4
     with pytest.raises(TrainingError, match="differ"):
-        onnx_file.check(model, learner.policy(), learner.spaces)
+        onnx_file.check(model, exported)
 
 
 def test_predict_takes_what_stable_baselines_passes():
