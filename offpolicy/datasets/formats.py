@@ -40,6 +40,12 @@ def open_source(name: str, needs: Needs, reading: Reading) -> Iterator[Source]:
     source, path = Source(), Path(name)
     if name.startswith(MINARI) or _minari_data(path):
         source.recordings = _minari(source, name, needs, reading)
+    elif (path / "meta" / "info.json").is_file():
+        require_extra("lerobot")
+        from offpolicy.datasets.lerobot.reader import LeRobotReader
+
+        reader = LeRobotReader(path, needs, reading, source.notes.setdefault)
+        source.recordings = reader.recordings
     elif path.is_dir():
         source.recordings = partial(_folder, source, path, needs, reading)
     elif is_saved_buffer(path):
@@ -70,7 +76,7 @@ def files_of(name: str) -> list[Path]:
 def _folder(source: Source, folder: Path, needs: Needs, reading: Reading) -> Iterator[Recording]:
     files = {path: holds_arrays(path) for path in files_of(str(folder))}
     if not any(files.values()):
-        raise SourceError("it holds no .npz or HDF5 file, and is no Minari dataset")
+        raise SourceError("it holds no .npz or HDF5 file, and is no dataset of Minari or LeRobot")
     others = []
     for path, is_read in files.items():
         name = path.relative_to(folder)
