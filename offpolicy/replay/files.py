@@ -23,7 +23,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from offpolicy.errors import machine_fault
-from offpolicy.replay.history import new_ring
+from offpolicy.replay.history import HistoryRing, new_ring
 from offpolicy.replay.layout import HistoryLayout, Layout, Record
 from offpolicy.replay.ring import Ring
 from offpolicy.replay.sampling.sampler import Sampler
@@ -248,7 +248,7 @@ class SavedBuffer:
         whole = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
         start += LOCAL_HEADER.size + sum(LOCAL_HEADER.unpack_from(whole, start))
         data = np.frombuffer(whole, np.uint8, member.nbytes, start + member.header_bytes)
-        return MappedRing(self, member, data)
+        return (MappedHistoryRing if member.layout.history else MappedRing)(self, member, data)
 
     @property
     def checksum(self) -> int:
@@ -290,6 +290,10 @@ class MappedRing(Ring):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _map_again, self._source
+
+
+class MappedHistoryRing(MappedRing, HistoryRing):
+    """Its `frames` are mapped too."""
 
 
 def _map_again(path: Path, checksum: int) -> MappedRing:
