@@ -248,7 +248,8 @@ class SavedBuffer:
         whole = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
         start += LOCAL_HEADER.size + sum(LOCAL_HEADER.unpack_from(whole, start))
         data = np.frombuffer(whole, np.uint8, member.nbytes, start + member.header_bytes)
-        return (MappedHistoryRing if member.layout.history else MappedRing)(self, member, data)
+        has_frames = isinstance(member.layout, HistoryLayout)
+        return (MappedHistoryRing if has_frames else MappedRing)(self, member, data)
 
     @property
     def checksum(self) -> int:
