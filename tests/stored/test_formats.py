@@ -11,6 +11,7 @@ import pytest
 from offpolicy import ReplayBuffer, load_policy, train
 from offpolicy.commands.main import main
 from tests.helpers import ROOT, checkpoint, records, resume, stored_replay
+from tests.robots import Arm, timid
 
 HERE = Path(__file__).parent
 STORED = HERE / "format-1"
@@ -119,3 +120,35 @@ def test_a_stored_run_with_history_acts_as_its_stored_export_does_and_resumes():
         assert policy(obs) == pytest.approx(action, abs=1e-5)
     assert resume("train.total_steps=60").updates == 40
     assert stored_replay()[:40]["next_obs"]["obs"].equal(before["next_obs"]["obs"])
+
+
+def test_a_run_with_stages_stored_in_format_3_acts_as_its_stored_export_does_and_resumes():
+    shutil.copytree(HERE / "format-3" / "run", "run")
+    expected, obs = (
+        json.loads((HERE / "format-3" / "expected.json").read_text()),
+        Arm().reset(seed=0)[0],
+    )
+    assert load_policy("run")(obs) == pytest.approx([expected["action"]], abs=1e-5)
+    session = onnxruntime.InferenceSession(str(HERE / "format-3" / "policy.onnx"))
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert (metadata["offpolicy.format_version"], metadata["robot"]) == ("3", "arm")
+    inputs = {f"pixels.{name}": [picture] for name, picture in obs["pixels"].items()}
+    inputs |= {"agent_pos": [obs["agent_pos"]], "base_action": [timid(obs)]}
+    assert session.run(None, inputs)[0].item() == pytest.approx(expected["action"], abs=1e-5)
+    assert resume("train.total_steps=45").updates == 25
+    assert stored_replay()[:40]["actions"].sum() == pytest.approx(expected["corrections"], abs=1e-5)
+    own_rows = f"demos.path={HERE}/format-3/run/checkpoints/demonstrations.npz"
+    assert train("run/config.yaml", "run_dir=other", own_rows).env_steps == 45
+
+
+def test_an_envs_state_stored_in_format_3_goes_on():
+    shutil.copytree(HERE / "format-3" / "levels", "run")
+    resume("train.total_steps=15")
+    assert stored_replay()[:]["rewards"].tolist() == list(range(15))
+
+
+def test_a_stored_buffer_with_history_also_opens_in_place():
+    path = HERE / "history-2" / "buffer.npz"
+    assert ReplayBuffer.load(path, read_only=True)[:]["obs"].equal(
+        ReplayBuffer.load(path)[:]["obs"]
+    )

@@ -1,0 +1,142 @@
+seed: 0
+device: cpu
+precision: auto
+compile: false
+threads: auto
+resume: false
+init_from: null
+init_parts: all
+env:
+  id: tests.envs:Levels
+  library: gymnasium
+  kwargs: {}
+  wrappers: []
+  index_kwarg: null
+  seed_kwarg: null
+  num_envs: 1
+  vectorization: sync
+  workers: null
+  autoreset: null
+  single_instance: false
+  max_episode_steps: null
+  action_repeat: 1
+  control_hz: null
+  features: null
+  base_policy: null
+  residual_scale: 0.1
+  action_chunk: 1
+  history: null
+  history_actions: false
+  pixels: null
+  image_keys: []
+  intervention_key: null
+  action_low: null
+  action_high: null
+  discrete_actions: {}
+  actor_keys: null
+  critic_keys: null
+algo:
+  name: sac
+  gamma: 0.99
+  tau: 0.005
+  lr: 0.0003
+  actor_lr: null
+  lr_schedule: constant
+  final_lr: 0.0
+  max_grad_norm: null
+  weight_decay: 0.0
+  target_period: 1
+  critics: 2
+  target_critics: null
+  network: mlp
+  encoder: auto
+  shared_encoder: false
+  hidden: [4]
+  actor_hidden: null
+  policy_delay: 1
+  normalize_obs: false
+  damp_sparse_obs: false
+  normalize_images: false
+  normalize_rewards: false
+  critic_activation: relu
+  layer_norm: false
+  batch_norm: false
+  pessimism: 1.0
+  atoms: null
+  value_limit: 25.0
+  image_shift: 4
+  alpha: auto
+  initial_alpha: 1.0
+  target_entropy: auto
+  target_entropy_scale: 1.0
+  spread: null
+  final_spread: null
+  entropy_backup: true
+  bc_weight: 0.0
+  smoothness: 0.0
+  symmetry: null
+  exploration_noise: 0.1
+  target_noise: 0.2
+  target_noise_clip: 0.5
+  saturation_penalty: auto
+  kwargs: {}
+  batch_size: 16
+  n_step: 1
+  noise_hold: 1.0
+  noise_schedule: constant
+  final_noise: 0.0
+replay:
+  capacity: 100
+  sampler: uniform
+  recent: 0.0
+  priority_exponent: 0.6
+  priority_beta: 0.4
+  hindsight: 0.0
+  path: null
+  prefill: null
+  transfer: auto
+demos:
+  path: []
+  share: 0.5
+  action_units: auto
+  action_repeat: auto
+  keys: {}
+  endings: auto
+  reward: recorded
+  max_corrections: 50000
+collectors:
+  count: 0
+  backend: process
+  device: auto
+  address: null
+  cpus: 1.0
+  max_lead: auto
+  restarts: 0
+  timeout: 300.0
+train:
+  total_steps: 12
+  offline_updates: 0
+  learning_starts: 10
+  updates_per_step: 1.0
+  max_updates_per_step: 8.0
+  critic_warmup: 0
+  max_seconds: null
+  stop_return: null
+eval:
+  every: 10000
+  episodes: 0
+  max_steps: 10000
+  env_kwargs: {}
+  video: false
+  background: auto
+checkpoint:
+  every: 50000
+  keep: 2
+  replay: true
+log:
+  every: 50
+  info_keys: []
+  success_key: null
+  success: last
+  trackers: []
+  trace: false
