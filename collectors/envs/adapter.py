@@ -93,7 +93,7 @@ class Envs:
     ) -> None:
         self._env, self._options, self.scope = vector_env, options, scope or EnvScope()
         self._warnings: list[str] = []
-        self.steps = 0
+        self.steps, self._is_open = 0, True
         instances.claim(vector_env, self)
         try:
             self.count, self.spaces, self.wrapper_names = self._describe(space_options)
@@ -239,10 +239,12 @@ class Envs:
         return instances.find_attribute(self._env, name)
 
     def close(self) -> None:
-        with self.scope:
-            self._close()
+        if self._is_open:
+            with self.scope:
+                self._close()
 
     def _close(self) -> None:
+        self._is_open = False
         instances.release(self._env)
         try:
             if hasattr(self._env, "close"):

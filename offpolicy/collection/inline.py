@@ -24,7 +24,6 @@ class InlineCollection:
 
     def __init__(self, env_setup: EnvSetup, seed: int, should_stop: Callable[[], bool]) -> None:
         self._seed, self._should_stop = seed, should_stop
-        self._closed = False
         self._env_setup = env_setup.for_collector(0)
         with attribute_errors_to("collector 0"):
             self._envs = self._env_setup.build()
@@ -68,6 +67,4 @@ class InlineCollection:
             return self._worker.advance_evaluation()
 
     def close(self, patient: bool = True) -> None:
-        if not self._closed:
-            self._closed = True
-            self._envs.close()
+        self._envs.close()

@@ -51,23 +51,29 @@ def try_config(sources: Sequence[Any]) -> Iterator[Finding]:
             yield "envs' memory", f"{format_bytes(each)} each, for {memory.envs:,} envs"
             with attribute_errors_to("the env"):
                 memory.require_room(each)
-        with attribute_errors_to("the env"):
-            first, _ = _play(envs, REPEAT_STEPS, REPEAT_SECONDS)
-            speed = [*_speed(envs, config), *_ranges(envs)]
-            if env_setup.mode.one_per_process:
-                again, _ = _play(envs, len(first), math.inf)
-        yield from speed
+        if config.env.control_hz:
+            yield "steps", "none are tried, since env.control_hz says that it is a real robot"
+        else:
+            yield from _steps(envs, env_setup)
+    yield from _memory(config, envs.spaces)
+    yield "run", _build_and_discard(config)
+
+
+def _steps(envs: Envs, env_setup: EnvSetup) -> Iterator[Finding]:
     with attribute_errors_to("the env"):
-        if not env_setup.mode.one_per_process:
+        first, _ = _play(envs, REPEAT_STEPS, REPEAT_SECONDS)
+        found = [*_speed(envs, env_setup.config), *_ranges(envs)]
+    yield from found
+    with attribute_errors_to("the env"):
+        if env_setup.mode.one_per_process:
+            again, _ = _play(envs, len(first), math.inf)
+        else:
+            envs.close()
             with closing(env_setup.build()) as fresh:
                 again, _ = _play(fresh, len(first), math.inf)
         repeats = trials.same_values(first, again)
-    yield (
-        "one seed",
-        "repeats" if repeats else "does not repeat; see env.seed_kwarg if the env ignores reset's",
-    )
-    yield from _memory(config, envs.spaces)
-    yield "run", _build_and_discard(config)
+    remedy = "see env.seed_kwarg if the env ignores reset's"
+    yield "one seed", "repeats" if repeats else f"does not repeat; {remedy}"
 
 
 def _spaces(spaces: Spaces) -> Iterator[Finding]:

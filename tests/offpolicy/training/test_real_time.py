@@ -8,7 +8,16 @@ import pytest
 from collectors.stages import clock
 from collectors.stages.proposals import TimelyProposals
 from offpolicy import ConfigError
-from tests.helpers import checkpoint, records, resume, small_run, stored_replay, wait_until
+from offpolicy.commands.main import main
+from tests.helpers import (
+    checkpoint,
+    records,
+    resume,
+    small_run,
+    small_words,
+    stored_replay,
+    wait_until,
+)
 from tests.robots import Arm, save_episodes
 
 STATE = "env.actor_keys=agent_pos", "env.critic_keys=agent_pos"
@@ -77,3 +86,10 @@ def test_a_fast_learner_keeps_to_the_bound():
 def test_an_automatic_ratio_needs_a_collector_of_its_own():
     with pytest.raises(ConfigError, match=r"collectors.count=1"):
         small_run("train.updates_per_step=auto")
+
+
+def test_doctor_leaves_a_robot_at_rest():
+    diary = Path("diary").absolute()
+    words = small_words("env.id=tests.robots:Arm", f"env.kwargs.diary={diary}", "env.control_hz=10")
+    assert main(["doctor", *words]) == 0
+    assert set(diary.read_text().splitlines()) == {"close []"}
