@@ -10,6 +10,7 @@ from offpolicy.version import __version__ as __version__
 if TYPE_CHECKING:
     from collectors.rollout import RolloutBuffer
     from collectors.shmem.vector_env import ShmemVectorEnv
+    from collectors.stages.encoders import load_features
     from learners.losses.targets import bootstrap_mask
     from learners.sac import SAC
     from learners.td3 import TD3
@@ -29,6 +30,7 @@ __all__ = [
     "ShmemVectorEnv",
     "TrainingError",
     "bootstrap_mask",
+    "load_features",
     "load_policy",
     "train",
 ]
@@ -44,6 +46,7 @@ _MODULES = {
     "TD3": "learners.td3",
     "TrainingError": "offpolicy.errors",
     "bootstrap_mask": "learners.losses.targets",
+    "load_features": "collectors.stages.encoders",
     "load_policy": "offpolicy.policies.api",
     "train": "offpolicy.training.api",
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -193,6 +194,13 @@ def _image(path: Path, space: Any) -> Part | None:
         return None
     has_bytes = space.dtype == np.uint8 and space.high.max() == 255
     return Part(path, "image", shape, _stored_dtype(space), (), channels_last, not has_bytes)
+
+
+@cache
+def picture_part(name: str, shape: tuple[int, ...], dtype: np.dtype) -> Part:
+    if not (part := _image((name,), gym_spaces.Box(0, 255, shape, dtype.type))):
+        raise ValueError(f"{name} has the shape {shape}, which is no picture's")
+    return part
 
 
 def _named_images(found: list[tuple[Path, Any]], keys: Sequence[str]) -> dict[Path, Part]:

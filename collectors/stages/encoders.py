@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from collectors.envs.describe import picture_part
 from collectors.envs.lookup import import_user_module
 from collectors.envs.spaces import Part
 from collectors.errors import UnusableEnvError
@@ -22,6 +24,21 @@ def frozen_encoder(name: str) -> "FrozenEncoder":
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)  # weights that are drawn must be the same in every process
         return FrozenEncoder(name, TimmFeatures(attribute) if module == TIMM else _users(name))
+
+
+def load_features(name: str) -> Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]:
+    """The encoder that `env.features` names, as a function from one step's pictures to features.
+
+    Both are dicts by camera. In an env's wrapper it costs nothing, since the run reuses its result.
+    """
+    encoder = frozen_encoder(name)
+
+    def encode(pictures: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return encoder.encode(
+            {picture_part(key, x.shape, x.dtype): x for key, x in pictures.items()}
+        )
+
+    return encode
 
 
 def _users(name: str) -> nn.Module:
@@ -48,6 +65,7 @@ class FrozenEncoder(nn.Module):
         for tensor in network.state_dict().values():
             digest.update(tensor.double().numpy().tobytes())
         self.checksum = digest.hexdigest()[:16]
+        self._latest: dict[Any, tuple[np.ndarray, np.ndarray]] = {}  # a batch and its features
 
     def forward(self, pictures: Tensor, part: Part) -> Tensor:
         pictures = pictures.float() if part.standardized else pictures.float() / 255
@@ -76,10 +94,14 @@ class FrozenEncoder(nn.Module):
         alike, features = defaultdict(list), dict[str, np.ndarray]()
         for part in pictures:
             alike[part.shape, part.dtype, part.standardized].append(part)
-        for parts in alike.values():
-            batch = torch.from_numpy(np.array([pictures[one] for one in parts], parts[0].dtype))
+        for kind, parts in alike.items():
+            parts.sort(key=lambda part: part.name)
+            batch = np.array([pictures[one] for one in parts], parts[0].dtype)
+            # A reward wrapper may just have had the same pictures encoded.
+            if kind not in self._latest or not np.array_equal(batch, self._latest[kind][0]):
+                self._latest[kind] = batch, self(torch.tensor(batch), parts[0]).numpy()
             names = [part.name for part in parts]
-            features.update(zip(names, self(batch, parts[0]).numpy(), strict=True))
+            features.update(zip(names, self._latest[kind][1].copy(), strict=True))
         return features
 
 

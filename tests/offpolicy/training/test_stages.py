@@ -9,7 +9,8 @@ import onnxruntime
 import pytest
 import torch
 
-from offpolicy import ConfigError, ReplayBuffer, TrainingError, load_policy
+from examples import success_classifier
+from offpolicy import ConfigError, ReplayBuffer, TrainingError, load_features, load_policy
 from offpolicy.commands.main import main
 from tests import robots
 from tests.envs import Sampled, Scripted
@@ -55,13 +56,20 @@ def test_rows_hold_the_features_of_their_pictures_and_the_encoder_never_learns(v
                 assert found == pytest.approx(np.array(wanted), abs=0.003)
 
 
-def test_each_frame_is_encoded_once(monkeypatch):
+def test_each_frame_is_encoded_once_though_a_wrapper_uses_its_features_too(monkeypatch):
+    class Paid(Remembering):
+        def step(self, action):
+            obs, _, *rest = super().step(action)
+            return obs, load_features("tests.robots:Brightness")(obs["pixels"])["front"][0], *rest
+
     encoded, forward = [], robots.Brightness.forward
     monkeypatch.setattr(
         robots.Brightness, "forward", lambda self, x: encoded.append(len(x)) or forward(self, x)
     )
-    result = small_run(ARM, FEATURES)
-    assert encoded.count(2) - 150 in (result.episodes, result.episodes + 1)
+    result = small_run(FEATURES, make_env=Paid)
+    assert 50 < encoded.count(2) <= 150 + result.episodes + 1
+    rows = stored_replay()[:]
+    assert rows["rewards"].equal(rows["next_obs"]["pixels.front"][:, 0])
 
 
 @SLOW
@@ -289,3 +297,16 @@ def test_chunks_of_one_choice_reach_the_env_as_its_own():
     small_run("env.id=CartPole-v1", "env.action_chunk=2")
     assert stored_replay()[:]["actions"].unique().tolist() == [-1, 1]
     assert load_policy("run")([0, 0, 0, 0]) in (0, 1)
+
+
+def test_the_examples_classifier_pays_for_what_it_was_shown():
+    positions = np.linspace(-1, 1, 41)
+    labelled = [({one: picture(x, one) for one in robots.COLOURS}, x > 0.5) for x in positions]
+    success_classifier.fit(labelled, "tests.robots:Brightness", Path("success.npz"))
+    wrapper = {
+        "examples.success_classifier:ClassifiedSuccess": {"file": "success.npz", "threshold": 0.5}
+    }
+    small_run(ARM, FEATURES, {"env": {"wrappers": [wrapper]}})
+    rows = stored_replay()[:]
+    reached, paid = rows["next_obs"]["agent_pos"][:, 0], rows["rewards"] == 1
+    assert paid.any() and paid[reached > 0.7].all() and not paid[reached < 0.4].any()
