@@ -14,8 +14,9 @@ from learners.mirrors import Mirror
 # From the actor's inputs, the critics' or None, and the actions of single steps, to their images.
 MirrorFunction: TypeAlias = Callable[[Any, Any, Tensor], tuple[Any, Any, Tensor]]
 
-# Its multiples fall into no rhythm, unlike the rows' turns at choices and at one-step targets.
-GOLDEN_RATIO = 0.618034
+# Over 1,024 it is the golden ratio. So its multiples fall into no rhythm, unlike the rows' turns
+# at choices and at one-step targets.
+STRIDE = 633
 TRIAL_ROWS, TOLERANCE = 7, 1e-4
 RESULTS = ("the actor's inputs", "the critics' inputs", "the actions")
 
@@ -32,7 +33,7 @@ class Symmetry(nn.Module):
 
     def forward(self, rows: Batch) -> Batch:
         actions = rows["actions"]
-        chosen = torch.arange(len(actions), device=actions.device) * GOLDEN_RATIO % 1 < 0.5
+        chosen = (torch.arange(len(actions), device=actions.device) * STRIDE & 512) == 0
 
         def mixed(image: Any, own: Any) -> Any:
             if isinstance(own, Mapping):
