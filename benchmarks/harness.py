@@ -16,10 +16,10 @@ PEERS = ROOT / "benchmarks" / ".peers"
 REPEATS = 3
 
 
-def install_peers():
+def install_peers(listing="peers.txt"):
     if not (PEERS / "bin" / "pip").exists():
         subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
-    lists = ["-r", ROOT / "benchmarks" / "peers.txt", "-c", ROOT / "constraints.txt"]
+    lists = ["-r", ROOT / "benchmarks" / listing, "-c", ROOT / "constraints.txt"]
     subprocess.run([PEERS / "bin" / "pip", "install", "--quiet", *lists], check=True)
 
 
