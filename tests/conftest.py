@@ -27,6 +27,15 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    thorough = set((ROOT / "tests" / "thorough.txt").read_text().splitlines())
+    for item in items:
+        if item.nodeid in thorough:
+            item.add_marker("slow")
+            item.add_marker("thorough")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_compile_cache(tmp_path_factory):
     os.environ["OFFPOLICY_CACHE"] = str(tmp_path_factory.mktemp("cache"))
