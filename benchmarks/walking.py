@@ -21,13 +21,12 @@ from benchmarks.runs import SEEDS, Result, all_results, offpolicy, recalled, rem
 from offpolicy.config.loading import load
 
 GO1 = "legged go1"
-T1 = "legged t1 env.kwargs.push_enable=false train.total_steps=2e6"
+T1 = "legged t1 env.kwargs.push_enable=false"
 SPOT = "legged env.library=envpool env.id=SpotFlatTerrainJoystick-v1"
 T1_RETURN, T1_EVERY = 17.5, 200_000
 PATIENCE = 5  # times our median
 JUDGED_EVERY, PPO_ENVS = 50_000, 128
-# The fastest of those that rsl_rl offers on a CPU.
-PEER_SPEED = {"threads": 2, "bf16": False, "compile": None}
+PEER_SPEED = {"threads": 2, "bf16": True, "compile": None}
 
 
 def run_ours(seed: int) -> Result:

@@ -4,3 +4,5 @@ env:
   library: envpool
 algo:
   symmetry: learners.mirrors:t1
+train:
+  total_steps: 2_000_000
