@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 if sys.platform == "linux" and "DISPLAY" not in os.environ and "--video" in sys.argv:
-    os.environ.setdefault("MUJOCO_GL", "osmesa")
+    os.environ.setdefault("MUJOCO_GL", "egl")
 
 import mujoco
 import numpy as np
