@@ -4,6 +4,8 @@
 `joint_names` is driven to `default_pose + action_scale * action`, with `stiffness` and `damping`.
 """
 
+import json
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -16,6 +18,21 @@ Facts: TypeAlias = dict[str, Any]
 
 
 def facts_of(env: Any) -> Facts:
+    """As plain data, which a checkpoint can hold. They are an extra, and never cost a run."""
+    try:
+        return json.loads(json.dumps(dict(_told_by(env)), default=_as_list))
+    except Exception as error:
+        warnings.warn(f"exported files will lack the robot's facts: {error!r}", stacklevel=1)
+        return {}
+
+
+def _as_list(values: Any) -> Any:
+    if (array := to_numpy(values)).dtype.hasobject:
+        raise TypeError(f"{values!r} is no plain data")
+    return array.tolist()
+
+
+def _told_by(env: Any) -> Facts:
     if own := instances.find_attribute(env, "robot_facts"):
         return own()
     inner = [*instances.layers(env)][-1]

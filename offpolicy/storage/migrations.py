@@ -15,7 +15,12 @@ OLD_EPSILON = 1e-8
 
 
 def migrated(content: dict[str, Any]) -> dict[str, Any]:
-    content = {"config": None, "robot": {}, "stages": {}, "env_spaces": content.get("spaces")} | content
+    content = {
+        "config": None,
+        "robot": {},
+        "stages": {},
+        "env_spaces": content.get("spaces"),
+    } | content
     if content["version"] < 3 and "learner" in content:
         state = content["learner"].get("own", content["learner"])
         if isinstance(state, dict):

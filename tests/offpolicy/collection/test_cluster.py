@@ -100,6 +100,13 @@ def a_local_ray_keeps_the_pace_restarts_resumes_and_joins_no_other():
     assert 0 <= max(record.get("pacing/policy_lag", -1) for record in records()) <= 64 + 4
 
 
+def an_actors_envs_keep_their_states_over_a_resume():
+    settings = *ACTORS, "collectors.count=1", "env.id=tests.envs:Levels"
+    small_run(*settings)
+    small_run(*settings, "resume=true", "train.total_steps=160")
+    assert 100 <= stored_replay()[150]["rewards"] <= 150
+
+
 def a_cluster_that_cannot_be_reached_gives_one_message():
     with socket.create_server(("127.0.0.1", 7000)):  # it answers, but not as Ray does
         for port in (7001, 7000):
@@ -117,6 +124,7 @@ def a_cluster_that_cannot_be_reached_gives_one_message():
     [
         two_nodes_learn_pendulum_and_go_on_after_one_is_killed,
         a_local_ray_keeps_the_pace_restarts_resumes_and_joins_no_other,
+        an_actors_envs_keep_their_states_over_a_resume,
         a_cluster_that_cannot_be_reached_gives_one_message,
     ],
 )

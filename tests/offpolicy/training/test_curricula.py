@@ -110,3 +110,16 @@ def test_a_state_that_cannot_be_stored_is_named_before_any_step():
 
     with pytest.raises(ConfigError, match=r"state_dict\(\).terrain.0 is of the type Generator"):
         small_run(make_env=WithGenerator)
+
+
+def test_an_envs_own_facts_are_stored_as_plain_data_and_never_cost_the_run():
+    class Told(Levels):
+        def robot_facts(self):
+            return {"default_pose": pose}
+
+    pose = np.float32([0.5])
+    small_run("train.total_steps=1", make_env=Told)
+    assert checkpoint()["robot"] == {"default_pose": [0.5]}
+    pose = object()
+    with pytest.warns(UserWarning, match="lack the robot's facts"):
+        small_run("train.total_steps=1", "run_dir=other", make_env=Told)
