@@ -110,6 +110,7 @@ class Deletion(ast.NodeTransformer):
 
 
 @pytest.mark.parametrize("algo", ["sac", "td3"])
+@pytest.mark.slow
 def test_that_check_fails_without_any_one_line_of_the_step(algo, monkeypatch):
     kind, starts = type(make_learner(algo)), ("step", "compute_", "next_", "after_", "move_")
     methods = {name: getattr(kind, name) for name in dir(kind) if name.startswith(starts)}

@@ -44,6 +44,7 @@ def test_each_autoreset_mode_stores_true_transitions_and_no_reset_step(mode):
 
 
 @pytest.mark.parametrize("vectorization", ["sync", "shmem"])
+@pytest.mark.slow
 def test_an_env_that_changes_one_array_in_place(vectorization):
     small_run(
         "env.id=tests.envs:Counter-v0", "env.num_envs=2", f"env.vectorization={vectorization}"

@@ -141,6 +141,7 @@ def test_what_cannot_be_trained_is_refused_and_leaves_nothing(
     assert list(Path().iterdir()) == []
 
 
+@pytest.mark.slow
 def test_stand_in_bounds_bring_a_warning_and_can_be_narrowed(capsys):
     wide = partial(Counter, low=-100, high=100)
     small_run(make_env=wide)

@@ -52,6 +52,7 @@ def test_global_generators_are_seeded_for_the_env_and_the_callers_are_left_alone
     assert not (first == rows("c", "seed=1")).any()
 
 
+@pytest.mark.slow
 def test_an_evaluation_that_reseeds_them_does_not_repeat_the_trainings_starts():
     class Reseeding(Scripted):
         def reset(self, *, seed=None, options=None):

@@ -44,6 +44,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_train_then_eval_then_the_stored_config_again(capsys):
     assert main(["train", *small_words("run_dir=null", "seed=4")]) == 0
     run_dir = capsys.readouterr().out.strip()

@@ -95,6 +95,7 @@ def test_features_are_named_and_joined_and_pictures_take_the_envs_form(dataset):
     assert abs(obs["eye"][0].numpy() - wanted.astype(float)).mean() < 2
 
 
+@pytest.mark.slow
 def test_a_set_for_imitation_needs_its_reward_named(dataset):
     without(dataset, "next.reward", "next.done")
     with pytest.raises(ConfigError, match=r"demos.reward=last_step"):

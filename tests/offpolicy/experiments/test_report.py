@@ -146,6 +146,7 @@ def test_bad_input_gets_one_message(words, message, capsys):
     assert not Path("runs/report").exists()
 
 
+@pytest.mark.slow
 def test_no_run_is_called_the_best_for_its_loss(capsys):
     small_run("env.id=tests.envs:Counter-v0", "run_dir=runs/counter")
     for metric, is_named in (("train/critic_loss", False), ("rollout/ep_rew_mean", True)):

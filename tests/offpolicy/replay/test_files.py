@@ -80,6 +80,7 @@ def test_a_live_buffer_on_disk_is_shared_and_opens_again(saved):
 
 
 @pytest.mark.parametrize("read_only", [False, True])
+@pytest.mark.slow
 def test_no_damage_goes_unnoticed(saved, read_only):
     whole, expected = saved.read_bytes(), ReplayBuffer.load(saved).flat(slice(None))
     for position in range(0, len(whole), 23):

@@ -70,6 +70,7 @@ def assert_rows_match_counters():
 
 @EITHER
 @pytest.mark.parametrize("capacity", [32, 100])  # a chunk has 32 rows
+@pytest.mark.slow
 def test_writers_that_catch_up_with_the_copy_wait(count, capacity, disk):
     small_run(
         *COUNTING, f"collectors={{count: {count}, timeout: 5}}", f"replay.capacity={capacity}",

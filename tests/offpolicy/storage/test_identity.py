@@ -33,6 +33,7 @@ def edit(old, new):
     Path("run/config.yaml").write_text(text.replace(old, new, 1))
 
 
+@pytest.mark.slow
 def test_a_run_from_make_env_is_never_taken_for_its_presets_env(capsys):
     small_run(make_env=moon)
     for words in (["eval", "run"], ["resume", "run"], ["resume", "run", "env.id=Pendulum-v1"]):
@@ -43,6 +44,7 @@ def test_a_run_from_make_env_is_never_taken_for_its_presets_env(capsys):
     assert "warning" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_make_env_in_place_of_a_stored_id_brings_a_warning(capsys):
     small_run()
     small_run("resume=true", "train.total_steps=160", make_env=moon)

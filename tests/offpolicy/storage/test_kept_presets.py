@@ -58,6 +58,7 @@ def test_a_sweep_goes_on_with_its_runs():
 
 
 @pytest.mark.parametrize("source", ["run", "run/checkpoints/0001-step-150"])
+@pytest.mark.slow
 def test_init_from_takes_the_networks_and_that_run_resumes_without_its_source(source):
     train("fast", *WORDS, "run_dir=run")
     weights = checkpoint()["policy"]["network.mlp.layers.0.weight"]

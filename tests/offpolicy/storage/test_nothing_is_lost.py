@@ -32,6 +32,7 @@ def test_a_live_run_follows_its_folder_and_leaves_the_name_to_the_next():
 
 
 @pytest.mark.parametrize("relocate", [os.rename, shutil.copytree])
+@pytest.mark.slow
 def test_a_live_replay_inside_the_folder_stays_inside(relocate):
     small_run("replay.path=run/rows/live.bin")
     resume("train.total_steps=151", "replay.path=run/rows/live.bin")
@@ -42,6 +43,7 @@ def test_a_live_replay_inside_the_folder_stays_inside(relocate):
     assert not Path("run").exists() or Path("run/rows/live.bin").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_resume_needs_room_beside_the_stored_checkpoint(monkeypatch):
     small_run("train={total_steps: 4000, updates_per_step: 0.001}")
     size = sum(file.stat().st_size for file in Path("run/checkpoints").glob("*/*"))
@@ -54,6 +56,7 @@ def test_a_resume_needs_room_beside_the_stored_checkpoint(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["replay.npz", "corrections.npz"])
+@pytest.mark.slow
 def test_a_checkpoint_that_has_lost_a_file_gives_way_to_a_whole_one(name, capsys):
     small_run(
         "env={id: 'tests.envs:Supervised-v0', intervention_key: human.action}",
@@ -86,6 +89,7 @@ def test_the_best_policy_is_judged_afresh_once_the_task_has_changed(change):
         assert find_stored(Path("run"), best=True)["eval_return"] == summary()["eval_return"]
 
 
+@pytest.mark.slow
 def test_a_return_on_an_easier_task_does_not_finish_the_harder_one():
     small_run("eval={episodes: 1, every: 50}", "env.max_episode_steps=2", "train.stop_return=-99")
     assert resume("env.max_episode_steps=200").reason == "total_steps"

@@ -55,6 +55,7 @@ def test_open_episodes_are_closed_and_their_last_rows_bootstrap():
 
 
 @pytest.mark.parametrize(("ratio", "following"), [(0.25, 2), (1, 10)])
+@pytest.mark.slow
 def test_only_the_new_steps_earn_updates(ratio, following):
     assert small_run("train.updates_per_step=0.25", "train.total_steps=500").updates == 100
     assert (
@@ -63,6 +64,7 @@ def test_only_the_new_steps_earn_updates(ratio, following):
     )
 
 
+@pytest.mark.slow
 def test_updates_that_were_owed_at_a_stop_are_made():
     stopped = small_run("train.total_steps=300", "log.every=110", on_metrics=lambda record: False)
     assert (stopped.status, stopped.updates) == ("interrupted", 10)
@@ -130,6 +132,7 @@ def test_two_live_runs_cannot_share_a_folder():
     assert small_run("resume=true", on_metrics=intrude).status == "finished"
 
 
+@pytest.mark.slow
 def test_a_crash_leaves_one_curve_with_rising_steps():
     def crash(record):
         if record["step"] == 150:

@@ -110,6 +110,7 @@ def test_several_sources_are_joined_and_prefill_takes_them_too(drawn):
     assert result.updates == 62
 
 
+@pytest.mark.slow
 def test_priorities_go_back_to_their_own_ring_and_outlast_a_resume(drawn):
     arrays = d4rl_arrays() | {"rewards": 1000.0 * (np.arange(12) == 5)}
     write_npz("demos.npz", arrays)
@@ -122,6 +123,7 @@ def test_priorities_go_back_to_their_own_ring_and_outlast_a_resume(drawn):
     assert (batches["obs"][batches["demos"] == 1] == 201).float().mean() > 0.5
 
 
+@pytest.mark.slow
 def test_hindsight_relabels_demonstrations_too(drawn):
     small_run("env.id=tests.envs:Reach-v0", "run_dir=source")
     assert main(["collect", "source", "goals.npz", "--steps", "60", "--actions", "random"]) == 0
@@ -155,6 +157,7 @@ def test_a_run_resumes_after_its_source_has_gone_and_stores_it_once(drawn):
 
 
 @pytest.mark.parametrize("count", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_offline_updates_come_first_and_count_as_steps_of_the_records(count, drawn):
     offline = "train.offline_updates=120", "checkpoint.every=100", "checkpoint.keep=9"
     evaluation = "eval.every=100", "eval.episodes=1", f"collectors.count={count}"
@@ -248,6 +251,7 @@ def test_a_box_that_the_env_itself_leaves_is_not_held_against_its_recordings():
     assert small_run("demos.path=demos.npz", make_env=lambda: make(100)).updates == 50
 
 
+@pytest.mark.slow
 def test_collected_rows_keep_their_meaning_under_other_bounds_and_another_repeat():
     small_run("run_dir=source", "env.action_low=-1", "env.action_high=1", "env.action_repeat=2")
     assert main(["collect", "source", "rows.npz", "--steps", "100"]) == 0
@@ -261,6 +265,7 @@ def test_collected_rows_keep_their_meaning_under_other_bounds_and_another_repeat
         small_run(f"replay.prefill={replay}", "env.action_repeat=4", "run_dir=other")
 
 
+@pytest.mark.slow
 def test_the_keys_of_the_demos_section_reach_the_reader():
     arrays = {"hand": np.arange(4.0), "actions": np.zeros(4)}
     write_npz("one, (2).npz", arrays)
@@ -273,6 +278,7 @@ def test_the_keys_of_the_demos_section_reach_the_reader():
         small_run(*DEMOS, "demos.keys.arm=hand", "run_dir=other")
 
 
+@pytest.mark.slow
 def test_a_source_that_was_edited_is_named_on_every_resume_until_it_is_read_again(capsys):
     small_run(*DEMOS)
     resume("train.total_steps=151")

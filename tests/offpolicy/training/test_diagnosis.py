@@ -101,6 +101,7 @@ def test_the_figures_are_those_of_the_networks_and_change_nothing():
     assert 8 / 96 <= figures["dormant_units"] < 0.5  # the actor has 32 units, and the critics 64
 
 
+@pytest.mark.slow
 def test_the_doctor_shows_each_inputs_range(capsys):
     assert main(["doctor", *small_words("env.id=tests.action_envs:Grasp")]) == 0
     shown = " ".join(capsys.readouterr().out.split())

@@ -41,6 +41,7 @@ def test_a_schedule_goes_on_after_a_resume_as_in_a_run_of_the_new_length(total, 
 
 @pytest.mark.parametrize("collectors", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("algo", "first"), [("td3", 0.2), ("sac", 1.0)])
+@pytest.mark.slow
 def test_exploration_noise_falls_to_its_final_value(algo, first, collectors):
     def run(name, *settings):
         small_run(

@@ -28,6 +28,7 @@ COUNTER = "env.id=tests.envs:Counter-v0"
 pytestmark = pytest.mark.usefixtures("nothing_stays_behind")
 
 
+@pytest.mark.slow
 def test_a_finished_run_frees_its_shared_memory():
     before = segments_held()
     small_run("collectors.count=1", "log.trace=true")

@@ -42,6 +42,7 @@ def test_pixels_renders_only_the_frames_that_a_repeat_reads():
     assert env.pictures == 8
 
 
+@pytest.mark.slow
 def test_with_keys_the_critics_may_see_the_state_beside_the_picture():
     small_run(
         "env.id=null", "pixels", "env.actor_keys=pixels", *small_words()[4:], make_env=Painted
@@ -55,6 +56,7 @@ def test_with_keys_the_critics_may_see_the_state_beside_the_picture():
     ]  # the preset holds an action for 4 frames
 
 
+@pytest.mark.slow
 def test_a_window_shows_the_policys_picture_enlarged(monkeypatch):
     import pygame
 

@@ -50,6 +50,7 @@ def test_each_added_parameter_is_trained_by_the_loss_that_reaches_it():
     assert float(state["for_actor"]) == pytest.approx(25 * 0.001, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_the_prediction_example_learns_to_predict_and_resumes_with_its_optimiser():
     small_run(PREDICTING, "algo.lr=0.01", "train.total_steps=200", "log.every=10")
     errors = [one["train/prediction_error"] for one in records() if "train/prediction_error" in one]

@@ -149,6 +149,7 @@ def test_a_frozen_backbone_keeps_its_statistics_and_the_rest_does_not(shared):
     assert all(x.any() != name.endswith(".0.1.running_mean") for name, x in means.items())
 
 
+@pytest.mark.slow
 def test_a_subclasss_target_is_right_under_batch_normalisation():
     settings = "algo={batch_norm: true, gamma: 0.5, tau: 0.2, lr: 0.01}", "train.total_steps=400"
     small_run(f"algo.name={PARTS}:OwnTarget", "env.id=tests.envs:Counter-v0", *settings)

@@ -46,6 +46,7 @@ def test_a_prefill_that_does_not_fit_is_refused(action_dim, name, expected):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_a_minari_dataset_prefills_a_run(monkeypatch, tmp_path):
     import minari
     from minari.data_collector import EpisodeBuffer

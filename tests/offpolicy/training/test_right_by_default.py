@@ -99,6 +99,7 @@ def test_infinite_depth_gets_its_remedy():
         )
 
 
+@pytest.mark.slow
 def test_a_policy_refuses_a_picture_that_it_would_misread():
     small_run("train.total_steps=101", make_env=Spot)
     policy, picture = load_policy("run"), np.full((24, 24, 3), 200, np.uint8)
@@ -129,6 +130,7 @@ class Curriculum(Scripted):
 
 
 @pytest.mark.parametrize("vectorization", VECTORIZATIONS)
+@pytest.mark.slow
 def test_an_env_is_told_the_runs_progress_also_in_evaluations_and_after_a_resume(vectorization):
     settings = (
         f"env.vectorization={vectorization}",

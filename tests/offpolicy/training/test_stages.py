@@ -170,6 +170,7 @@ def test_a_bases_choice_is_kept_at_first():
 
 
 @pytest.mark.parametrize("form", ["first", pytest.param("first.onnx", marks=SLOW)])
+@pytest.mark.slow
 def test_a_run_or_its_file_is_a_base_that_may_move_but_not_change(form):
     small_run(ARM, *STATE, "run_dir=first", "env.history=2", "algo.lr=0.01")
     if form != "first":

@@ -8,6 +8,7 @@ OBS = [0.6, 0.8, -1.0]
 
 
 @pytest.mark.parametrize("algo", ["sac", "td3"])
+@pytest.mark.slow
 def test_an_actor_goes_on_beside_other_critics_and_stays_until_they_are_warm(algo):
     same = f"algo={{name: {algo}, actor_hidden: [8], normalize_obs: true, weight_decay: 0.1}}"
     small_run(same, "run_dir=first", "eval.episodes=1", "eval.max_steps=5", "seed=1")

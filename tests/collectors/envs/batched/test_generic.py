@@ -83,6 +83,7 @@ def registered(monkeypatch):
     monkeypatch.setitem(gym.registry, "Batch-v0", spec)
 
 
+@pytest.mark.slow
 def test_without_a_final_observation_time_outs_are_dropped_and_the_row_before_bootstraps():
     with pytest.raises(ConfigError, match=r"no_final_obs \(the same, but"):
         run(mode="no_final_obs")
@@ -235,6 +236,7 @@ def test_a_privileged_key_that_the_actor_sees_is_refused(key, capsys):
 
 
 @pytest.mark.parametrize("count", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_evaluation_borrows_the_only_batch_and_closes_what_it_cuts(count):
     more = (f"collectors.count={count}", "eval.episodes=6", "eval.every=50")
     with pytest.raises(ConfigError, match=r"second one .*FileExistsError.*single_instance=true"):

@@ -66,6 +66,7 @@ def rows_with_applied_actions():
     return rows
 
 
+@pytest.mark.slow
 def test_tensors_of_every_dtype_and_layout_come_over_in_one_copy():
     grid = torch.arange(15.0).reshape(3, 5)
     tree = {"flags": grid[:, 0] > 1, "grid": (grid.T, grid.double()[1, 1]), "half": grid.half()}
@@ -75,6 +76,7 @@ def test_tensors_of_every_dtype_and_layout_come_over_in_one_copy():
     assert CALLS["copy"] == 1
 
 
+@pytest.mark.slow
 def test_a_step_costs_one_copy():
     def calls(steps):
         CALLS.clear()

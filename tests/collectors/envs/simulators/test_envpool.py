@@ -13,6 +13,7 @@ from tests.stand_ins.replaying import Replay, noted_calls
 HOPPERS = ("env.library=envpool", "env.id=Hopper-v5", "env.num_envs=4")
 
 
+@pytest.mark.slow
 def test_the_rows_are_those_of_the_pool_stepped_directly(monkeypatch):
     builds = noted_calls(monkeypatch, envpool, "make_gymnasium")
     steps = ("train.total_steps=1000", "train.learning_starts=980", "env.max_episode_steps=25")

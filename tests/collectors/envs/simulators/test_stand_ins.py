@@ -181,6 +181,7 @@ def test_playground_has_room_for_all_contacts_and_full_precision(envs, more, siz
     assert import_module("jax").settings == {"jax_default_matmul_precision": "highest"}
 
 
+@pytest.mark.slow
 def test_a_simulators_step_count_is_the_runs_in_evaluations_and_after_a_resume(monkeypatch):
     adapter = import_module("collectors.envs.simulators.mjlab").Mjlab
     counts = noted_calls(monkeypatch, adapter, "set_step_count")
@@ -190,6 +191,7 @@ def test_a_simulators_step_count_is_the_runs_in_evaluations_and_after_a_resume(m
     assert 40 < records()[-1]["env/steps"] <= 50
 
 
+@pytest.mark.slow
 def test_a_group_that_nobody_sees_is_named(capsys):
     small_run(*words("mjlab"), "env.kwargs.groups.camera=true")
     assert (
