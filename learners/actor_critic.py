@@ -3,7 +3,8 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -27,11 +28,13 @@ from learners.settings import Role, Settings, names_with, users_modules
 from learners.symmetry import Symmetry
 
 
-class State(NamedTuple):
+@dataclass
+class State:
     """One batch of states, as each side sees it."""
 
     actor: Features
     critic: Features
+    fitted: Tensor | None = None  # the critics' outputs by option, once they have been fitted to it
 
 
 class ActorCritic(nn.Module):
@@ -295,7 +298,15 @@ class ActorCritic(nn.Module):
         def next_pairs() -> tuple[Features, Tensor]:
             return next_state.critic, self.next_actions(batch, next_state)
 
-        return self.critic(state.critic, batch["actions"], beside=next_pairs)
+        outputs = self.critic.by_option(state.critic, batch["actions"], beside=next_pairs)
+        state.fitted = outputs.detach()
+        return self.critic.taken(outputs, batch["actions"])
+
+    def outputs_for_actor(self, state: State, actions: Tensor) -> Tensor:
+        """By option. Critics that take no action as an input have given them all already."""
+        if state.fitted is not None and not self.distribution.critic_inputs:
+            return state.fitted
+        return self.critic.by_option(state.critic, actions)
 
     def target_outputs(
         self, batch: Batch, state: State, next_state: State, actions: Tensor

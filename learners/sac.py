@@ -54,7 +54,7 @@ class SAC(ActorCritic):
     ) -> tuple[Tensor, Metrics]:
         outputs = self.actor(state.actor)
         draw = self.distribution.draw(outputs, batch["noise"][0])
-        q = self.critic.by_option(state.critic, draw.actions)
+        q = self.outputs_for_actor(state, draw.actions)
         value = draw.expected(self.values.actor_q(q))
         loss = (self._entropy_cost(draw) - value).mean()
         loss, metrics = self.with_terms(loss, batch, next_state, outputs, value)

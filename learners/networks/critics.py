@@ -24,7 +24,7 @@ class Critics(Network):
     def __init__(self, inputs: Inputs, distribution: Distribution, settings: Settings) -> None:
         outputs = distribution.critic_outputs * (settings.atoms or 1)
         super().__init__(inputs, settings, _trunk, outputs, distribution.critic_inputs)
-        self.distribution = distribution
+        self.distribution, self._has_atoms = distribution, bool(settings.atoms)
         self.batches_in_a_pass = 2 if settings.batch_norm else 1
 
     def unit_weights(self) -> list[Tensor]:
@@ -50,8 +50,12 @@ class Critics(Network):
         beside: Beside = None,
     ) -> Tensor:
         assert actions is not None
-        outputs = self._outputs(features, actions, member, beside)
-        return self.distribution.taken(outputs, actions).squeeze(-1)
+        return self.taken(self.by_option(features, actions, member, beside), actions)
+
+    def taken(self, by_option: Tensor, actions: Tensor) -> Tensor:
+        if self._has_atoms:
+            return self.distribution.taken(by_option, actions)
+        return self.distribution.taken(by_option[..., None], actions).squeeze(-1)
 
     def by_option(
         self, features: Features, actions: Tensor, member: Member = None, beside: Beside = None

@@ -251,7 +251,7 @@ class DiscreteSAC(Reference):
         metrics = self.fit_critics(batch, taken, next_value, 0.5)
         if train_actor:
             pi = Categorical(logits=self.nets.actor(obs))
-            value = (pi.probs * self.actors_q(self.q(self.nets.q.eval(), obs)).detach()).sum(1)
+            value = (pi.probs * self.actors_q(q).detach()).sum(1)
             loss = -(value + alpha * pi.entropy()).mean()
             metrics |= self.fit_actor(batch, loss, value, -pi.log_prob(batch["actions"]))
             entropy = pi.entropy().mean().detach()
