@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from collectors.envs.adapter import NO_ENVS, Transitions
+from collectors.envs.adapter import Transitions
+from collectors.envs.last_rows import NO_ENVS
 from collectors.envs.observations import Views
 from collectors.support.tree import leaves, map_leaves
 

@@ -21,6 +21,7 @@ from collectors.envs.describe import (
     unused_groups_warning,
 )
 from collectors.envs.episodes import EpisodeTally, as_episodes
+from collectors.envs.last_rows import NO_ENVS, RESETS_AT_ONCE, Found, LastRows, lost_error
 from collectors.envs.members import Batched, Singles
 from collectors.envs.observations import (
     ObservationReader,
@@ -36,9 +37,6 @@ from collectors.errors import UnusableEnvError
 from collectors.progress import Progress
 from collectors.support.isolation import EnvScope, seed_global_generators
 from collectors.support.tree import to_numpy
-
-RESETS_AT_ONCE = ("same_step", "no_final_obs")
-NO_ENVS = np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True)
@@ -108,8 +106,9 @@ class Envs:
             keys += filter(None, [options.intervention_key])
             self._driver = Driver(vector_env, self.spaces, self.count, keys, options.checked)
             self._partial_reset = self._find_partial_reset()
+            self._last_rows = LastRows(self._mode, self._reader, options.needs_final_obs)
             if self._mode == "no_final_obs":
-                self._allow_missing_final_obs(NO_ENVS)
+                self._last_rows.allow_missing()
             if options.tries_seeds:
                 self._warn(resets.seed_warning(self._driver.trial(self._reader)))
         except BaseException:
@@ -317,7 +316,7 @@ class Envs:
         next_views, lost, not_finite = self._views, NO_ENVS, 0
         if self._ended is not None:
             envs = np.flatnonzero(ended)
-            next_views, lost, not_finite = self._last_rows(envs, terminated[envs], before, rewards)
+            next_views, lost, not_finite = self._find_last_rows(envs, terminated, before, rewards)
             if not_finite:
                 exact_rewards[envs] = rewards[envs]
             if len(lost):
@@ -353,54 +352,20 @@ class Envs:
             actions, next_views, rewards, terminated, truncated, valid, endings, fields
         )
 
-    def _last_rows(
+    def _find_last_rows(
         self, envs: np.ndarray, terminated: np.ndarray, before: Views, rewards: np.ndarray
-    ) -> tuple[Views, np.ndarray, int]:
-        """The next observations, when these envs have ended; and the last two fields of `Endings`.
-
-        Nothing is bootstrapped after a termination. So where its last observation is missing or is
-        not finite, the one before stands in for it.
-        """
+    ) -> Found:
         if self._options.checked:
             may_be_cut = infos.CUT_SHORT in self._options.stage_keys
-            return (
-                self._views,
-                envs[self._info[infos.CUT_SHORT][envs] > 0] if may_be_cut else NO_ENVS,
-                0,
-            )
-        lost = NO_ENVS
-        if self._mode not in RESETS_AT_ONCE:
-            last = rows_of(self._views, envs)
-        elif self._mode == "same_step" and (final := infos.final_obs_in(self._info)) is not None:
-            last = self._reader.read_final(final, envs)
-        else:
-            last, lost = rows_of(before, envs), envs[~terminated]
-            self._allow_missing_final_obs(lost)
-
-        broken = terminated & (self._reader.not_finite(last) | ~np.isfinite(rewards[envs]))
-        if not_finite := int(np.count_nonzero(broken)):
-            last = with_rows(last, broken, rows_of(before, envs[broken]))
-            rewards[envs[broken]] = np.nan_to_num(rewards[envs[broken]], posinf=0, neginf=0)
-        if self._mode in RESETS_AT_ONCE:
-            self._reader.require_valid(last, self.steps, envs)
-            return with_rows(self._views, envs, last), lost, not_finite
-        if not_finite:
-            self._views, self._as_returned = with_rows(self._views, envs, last), False
-        return self._views, lost, not_finite
-
-    def _allow_missing_final_obs(self, timed_out: np.ndarray) -> None:
-        if self._options.needs_final_obs:
-            remedy = "Have the env report it, since replay.hindsight needs the goal achieved there"
-        elif len(timed_out) and self._mode == "same_step":
-            remedy = "Have the env report it, or set env.autoreset=no_final_obs to drop that step"
-        elif len(timed_out) == self.count and not self._tally.lengths.any():
-            remedy = "Have the env report it, or make its episodes longer than one step"
-        else:
-            return
-        raise UnusableEnvError(
-            "when an episode ends, info has neither final_obs nor final_observation, so its last "
-            f"observation is lost. {remedy}"
-        )
+            cut = envs[self._info[infos.CUT_SHORT][envs] > 0] if may_be_cut else NO_ENVS
+            return Found(self._views, cut)
+        step = before, self._views, rewards, self._info, self.steps
+        found = self._last_rows.find(envs, terminated[envs], *step)
+        if len(found.lost) == self.count and not self._tally.lengths.any():
+            raise lost_error("or make its episodes longer than one step")
+        if found.not_finite and self._mode not in RESETS_AT_ONCE:
+            self._views, self._as_returned = found.next_views, False
+        return found
 
     def _apply_time_limit(self, ended: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
         """The envs whose episodes have ended, and those with any that a reset of all will cut."""
