@@ -89,3 +89,12 @@ def advice(
     if not can_grow:
         return f"{shares}: there is time to raise train.updates_per_step"
     return f"{shares}: for speed, raise collectors.count or env.num_envs"
+
+
+def advice_without_pacing(seconds: float, learner_waited: float) -> str:
+    """With `train.updates_per_step=auto` the learner waits only at its bound."""
+    share = min(learner_waited / seconds, 1.0)
+    waited = f"the learner waited {share:.0%} of the time"
+    if share > 0.25:
+        return f"{waited}: there is time to raise train.max_updates_per_step"
+    return f"{waited}: for more updates, lower algo.batch_size or algo.hidden"

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from offpolicy.collection.pacer import Pacer
+from offpolicy.collection.pacer import FreePacer, Pacer
 from offpolicy.console import say, warn
 from offpolicy.errors import CallbackError
 from offpolicy.monitoring.metrics import MetricsTracker
-from offpolicy.monitoring.progress import ProgressBar, advice
+from offpolicy.monitoring.progress import ProgressBar, advice, advice_without_pacing
 from offpolicy.monitoring.trackers import Trackers
 from offpolicy.monitoring.writers import LogWriter
 from offpolicy.replay.ring import Ring
@@ -129,7 +129,10 @@ class Recorder:
 
     def last_words(self, seconds: float, can_grow: bool) -> None:
         waits = self.metrics.learner_waited, self.metrics.collectors_waited
-        say(advice(self.collectors, can_grow, seconds, *waits))
+        if isinstance(self.pacer, FreePacer):
+            say(advice_without_pacing(seconds, self.metrics.learner_waited))
+        else:
+            say(advice(self.collectors, can_grow, seconds, *waits))
         for message in self.diagnosis.last_words():
             warn(message)
 

@@ -77,10 +77,11 @@ def test_with_an_automatic_ratio_nobody_waits_for_a_slow_learner_and_no_debt_is_
 
 
 @pytest.mark.slow
-def test_a_fast_learner_keeps_to_the_bound():
+def test_a_fast_learner_keeps_to_the_bound(capfd):
     settings = "collectors.count=1", "env.control_hz=100", "train.updates_per_step=auto"
     result = small_run(*STATE, *settings, "train.max_updates_per_step=0.2", make_env=Arm)
     assert 0 < result.updates <= 10 and len(stored_replay()) == 150
+    assert "time to raise train.max_updates_per_step" in capfd.readouterr().err
 
 
 def test_an_automatic_ratio_needs_a_collector_of_its_own():
