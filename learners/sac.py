@@ -33,7 +33,7 @@ class SAC(ActorCritic):
 
     def _aim_for_spread(self, progress: float) -> None:
         spread = self.settings.spread_at(progress)
-        if spread and self.distribution.dim and self.settings.target_entropy is None:
+        if spread and self.distribution.dim and not self.settings.names_entropy:
             self.temperature.target_entropy.fill_(self.distribution.entropy_at(spread))
 
     def compute_target(self, batch: Batch, state: State, next_state: State) -> Tensor:

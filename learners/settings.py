@@ -133,6 +133,11 @@ class Settings:
     def lr_at(self, progress: float) -> float:
         return Decay(self.lr_schedule, self.lr, self.final_lr).at(progress)
 
+    @property
+    def names_entropy(self) -> bool:
+        """Otherwise the target follows from any spread."""
+        return self.target_entropy is not None or self.target_entropy_scale != 1
+
     def spread_at(self, progress: float) -> float | None:
         if self.spread is None:
             return None

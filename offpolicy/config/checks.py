@@ -137,6 +137,9 @@ def _schedule_problems(config: Config) -> Iterator[tuple[str, str]]:
     if algo.final_spread and not algo.spread:
         remedy = "set algo.spread too, or algo.final_spread=null"
         yield "algo.final_spread", f"algo.final_spread is where algo.spread ends; {remedy}"
+    if algo.final_spread and (algo.target_entropy, algo.target_entropy_scale) != ("auto", 1):
+        cause = "algo.final_spread sets the entropy, and so does algo.target_entropy or its scale"
+        yield "algo.final_spread", f"{cause}; remove those, or set algo.final_spread=null"
     if algo.final_lr > algo.lr:
         cause = f"algo.final_lr ({algo.final_lr}) is above algo.lr ({algo.lr})"
         yield "algo.final_lr", f"{cause}, so the step size would rise; lower it"

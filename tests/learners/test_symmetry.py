@@ -105,6 +105,7 @@ def without_critic(obs, critic, actions):
         (f"{HERE}:negate algo.name=examples.ddpg:DDPG", "would do nothing"),
         ("algo.smoothness=1 env.id=CartPole-v1", "for continuous actions"),
         ("algo.final_spread=0.1", "set algo.spread too"),
+        ("algo.spread=0.3 algo.final_spread=0.1 algo.target_entropy_scale=0.5", "or its scale"),
     ],
 )
 def test_what_cannot_work_is_named_before_training(words, message):
@@ -182,3 +183,8 @@ def test_with_a_spread_the_first_actions_are_quiet_and_the_entropy_to_hold_falls
     learner.set_progress(0.5)
     entropy = 2 * torch.distributions.Normal(0.0, 0.125).entropy()
     assert learner.temperature.target_entropy == pytest.approx(entropy)
+
+
+def test_an_entropy_that_is_named_holds_beside_a_spread():
+    learner = make_learner("sac", spread=0.4, target_entropy_scale=0.5)
+    assert learner.temperature.target_entropy == -0.5 * learner.spaces.action_dim
