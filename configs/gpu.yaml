@@ -18,10 +18,12 @@ algo:
   atoms: 101
   value_limit: 20
   initial_alpha: 0.01
-  target_entropy_scale: 0.5  # a spread of 0.15 in each action
+  spread: 0.33  # as in `legged`, whose robots only learn to stand with less noise at first
+  final_spread: 0.1
   noise_hold: 2
 replay:
   capacity: 2_000_000
+  recent: 0.3
 train:
   updates_per_step: 0.03125  # four for each vector step
   learning_starts: 12_800
