@@ -60,8 +60,16 @@ def _graphs(learner: Steppable, batch: Batch) -> str:
             raise UntraceableError(cause) from None
         lines += [module.code, *names]
         for node in module.graph.nodes:
-            if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            if _draws(module, node):
                 raise UntraceableError(f"it draws random numbers in {node.target}")
             if node.op == "get_attr":
                 lines.append(digest(attrgetter(node.target)(module)))
     return "\n".join(lines)
+
+
+def _draws(module: torch.fx.GraphModule, node: torch.fx.Node) -> bool:
+    """Recurrent and attention kernels have the tag for their dropout, also where that is off."""
+    if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+        return False
+    named = node.normalized_arguments(module, normalize_to_only_use_kwargs=True)
+    return not named or named.kwargs.get("dropout_p", named.kwargs.get("dropout")) != 0
