@@ -15,15 +15,18 @@ from learners.interface import Batch, Metrics
 class LazyBatch(Mapping[str, Any]):
     """The batch `build(sources)`, built when it is first read.
 
-    A CUDA graph holds the building too, so for given shapes `build` must always do the same.
+    A CUDA graph holds the building too, so for given shapes `build` must always do the same. Of a
+    block, each source has an equal share of its first dimension for each of the `count` batches.
     """
 
-    def __init__(self, sources: Batch, build: Callable[[Batch], Batch] = dict) -> None:
-        self.sources, self.build = sources, build
+    def __init__(
+        self, sources: Batch, build: Callable[[Batch], Batch] = dict, count: int = 1
+    ) -> None:
+        self.sources, self.build, self.count = sources, build, count
 
     @classmethod
     def of(cls, batch: Batch) -> "LazyBatch":
-        return batch if isinstance(batch, cls) else cls(batch)
+        return batch if isinstance(batch, cls) else cls(batch, count=len(batch["rewards"]))
 
     @cached_property
     def _built(self) -> Batch:

@@ -86,6 +86,7 @@ class RunnerPlan:
     wait: bool  # for the caller: no update may come before the compiler has ended
     threaded: bool
     warn: Callable[[str], None]
+    longest_block: int = 1
 
 
 class Acceleration(Protocol):

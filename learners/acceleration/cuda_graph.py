@@ -1,9 +1,10 @@
-"""Runs a block of updates, with its gather and its noise, as one launch of a CUDA graph."""
+"""Runs a block of updates, with its gather and its noise, as a launch or a few of CUDA graphs."""
 
 import gc
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -30,6 +31,11 @@ Recorder: TypeAlias = Callable[[Callable[[], Metrics], bool], Recording]
 
 class CaptureError(RuntimeError):
     """Nothing was updated."""
+
+
+class Piece(NamedTuple):
+    length: int
+    phase: int  # the place in the actor's period at which it begins
 
 
 class CudaRecorder:
@@ -71,13 +77,16 @@ class CudaRecorder:
 
 
 class CapturedBlocks:
-    """A runner. It records a graph for each length of block and place in the actor's period.
+    """A runner. It makes any block of a few graphs, and records them all at the start.
 
+    Those are one update at each place in the actor's period, and 1, 2, 4 and more whole periods.
     Making it leaves the learner as it was, and raises unless it agrees with plain updates.
     """
 
-    def __init__(self, learner: Steppable, batches: Batch, fuse: bool, record: Recorder) -> None:
-        self._learner, self._record = learner, record
+    def __init__(
+        self, learner: Steppable, batches: Batch, fuse: bool, record: Recorder, longest: int = 1
+    ) -> None:
+        self._learner, self._record, delay = learner, record, learner.settings.policy_delay
         with undone(learner):
             self._steps = {
                 variant: _fused_step(learner, example_batch(learner, batches), variant)
@@ -86,47 +95,60 @@ class CapturedBlocks:
                 for variant in step_variants(learner)
             }
         self._done = torch.zeros((), dtype=torch.int64, device=batches["rewards"].device)
-        self._inputs: dict[object, list[Tensor]] = {}
-        self._recordings: dict[object, Recording] = {}
-        self._lengths: dict[object, int] = {}
+        self._lengths = [delay << power for power in range((longest // delay).bit_length())]
+        self._graphs: dict[object, tuple[list[Tensor], Recording]] = {}
         self._checked = False
         require_agreement(learner, self, batches)
         self._checked = True
+        singles = [Piece(1, phase) for phase in range(delay)]
+        for piece in [*singles, *(Piece(length, 0) for length in self._lengths)]:
+            self._graph_for(LazyBatch.of(batches), piece)
 
     def __call__(self, batches: Batch, should_stop: Callable[[], bool]) -> Metrics:
         """It does not wait for the device, so it has no need to stop early."""
         learner, lazy = self._learner, LazyBatch.of(batches)
+        sources, pieces = batch_tensors(lazy.sources), list(self._pieces(lazy.count))
+        graphs = [self._graph_for(lazy, piece) for piece in pieces]  # all, before any update
+        results, first = defaultdict[str, list[Tensor]](list), learner.updates
+        for piece, (inputs, (replay, outputs)) in zip(pieces, graphs, strict=True):
+            start = learner.updates - first
+            starts = (len(source) // lazy.count * start for source in sources)
+            places = zip(sources, starts, inputs, strict=True)
+            copy_all(inputs, [source.narrow(0, at, len(room)) for source, at, room in places])
+            self._done.fill_(learner.updates)
+            replay()
+            learner.updates += piece.length
+            for name, value in outputs.items():
+                results[name].append(value.clone())
+        return {name: torch.cat(x) if len(x) > 1 else x[0] for name, x in results.items()}
+
+    def _pieces(self, count: int) -> Iterator[Piece]:
+        done, delay = self._learner.updates, self._learner.settings.policy_delay
+        end = done + count
+        while done < end:
+            fitting = (one for one in self._lengths if one <= end - done and not done % delay)
+            yield Piece(length := max(fitting, default=1), done % delay)
+            done += length
+
+    def _graph_for(self, lazy: LazyBatch, piece: Piece) -> tuple[list[Tensor], Recording]:
         sources = batch_tensors(lazy.sources)
-        form = (*lazy.sources, *(tensor.shape for tensor in sources))
-        phase = learner.updates % learner.settings.policy_delay
-        if form not in self._inputs:  # zeros, so that a graph which ignores them fails its check
-            self._inputs[form] = [torch.zeros_like(tensor) for tensor in sources]
-        if (form, phase) not in self._recordings:
-            work = partial(
-                self._block, form, lazy.build, batch_like(lazy.sources, self._inputs[form])
-            )
+        shapes = [(len(x) // lazy.count * piece.length, *x.shape[1:]) for x in sources]
+        if (key := (piece, *lazy.sources, *shapes)) not in self._graphs:
+            # Zeros, so that a graph which ignores them fails its check.
+            inputs = [x.new_zeros(shape) for x, shape in zip(sources, shapes, strict=True)]
+            work = partial(self._block, lazy.build, batch_like(lazy.sources, inputs), piece.phase)
             try:
-                with undone(learner):
-                    self._recordings[form, phase] = self._record(
-                        partial(work, phase), not self._checked
-                    )
+                with undone(self._learner):
+                    self._graphs[key] = inputs, self._record(work, not self._checked)
             except Exception as error:
                 if not self._checked:
                     raise
                 raise CaptureError(str(error)) from error
-        replay, outputs = self._recordings[form, phase]
-        copy_all(self._inputs[form], sources)
-        self._done.fill_(learner.updates)
-        replay()
-        learner.updates += self._lengths[form]
-        return {name: value.clone() for name, value in outputs.items()}
+        return self._graphs[key]
 
-    def _block(
-        self, form: object, build: Callable[[Batch], Batch], sources: Batch, phase: int
-    ) -> Metrics:
+    def _block(self, build: Callable[[Batch], Batch], sources: Batch, phase: int) -> Metrics:
         batches, delay = build(sources), self._learner.settings.policy_delay
         count, rows = batches["rewards"].shape
-        self._lengths[form] = count
         numbers = self._done + torch.arange(1, count + 1, device=self._done.device)
         batches = {**batches, **self._learner.noise.hashed(numbers, rows)}
         steps = (self._steps[(phase + number) % delay == 0] for number in range(1, count + 1))

@@ -33,7 +33,7 @@ class StepRunner:
         if self._fast is not None:
             try:
                 return self._fast(batches, should_stop)
-            except CaptureError as error:  # of a block with a new length
+            except CaptureError as error:  # of a block with other columns than the first
                 self._fast = None
                 self._warn("captured in a CUDA graph", error)
         return run_eagerly(self._learner, batches, should_stop)
@@ -95,7 +95,8 @@ class StepRunner:
     def _capture(self, batches: Batch) -> None:
         for fuse in [True, False] if self._plan.compile else [False]:
             try:
-                self._fast = CapturedBlocks(self._learner, batches, fuse, CudaRecorder())
+                longest = self._plan.longest_block
+                self._fast = CapturedBlocks(self._learner, batches, fuse, CudaRecorder(), longest)
                 return
             except torch.OutOfMemoryError:
                 raise

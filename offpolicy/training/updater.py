@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from operator import itemgetter
@@ -63,7 +64,7 @@ class Updater:
 
     def plan_acceleration(self, plan: RunnerPlan) -> None:
         """It is carried out with the next block, whose batches serve as the example."""
-        self._unused_plan = plan
+        self._unused_plan = replace(plan, longest_block=self._source.max_batches)
 
     def update(self, wanted: int, progress: float, while_waiting: Callable[[], None]) -> None:
         """Make up to so many updates. The first call may wait for the compiler."""

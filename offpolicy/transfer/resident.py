@@ -69,11 +69,12 @@ class ResidentTransfer:
         if draw.outcome_slots is not None:
             arrays[OUTCOME_SLOTS] = draw.outcome_slots
         for name, (_, slots) in self._ring.referred_to(draw.slots, draw.outcome_slots).items():
-            arrays[name] = slots
+            arrays[name] = slots.swapaxes(0, 1)  # rows first, so that a block can be cut
         return partial(LazyBatch, self._staging.send_columns(arrays), self._gather)
 
     def _gather(self, sources: Batch) -> Batch:
         layout, columns = self._ring.layout, dict(sources)
+        columns |= {name: columns[name].swapaxes(0, 1) for name in self._mirrors.keys() - {SLOTS}}
         columns |= {name: mirror.rows[columns[name]] for name, mirror in self._mirrors.items()}
         rows, mirrored = columns.pop(SLOTS), self._mirrors[SLOTS].rows
         if OUTCOME_SLOTS in columns:

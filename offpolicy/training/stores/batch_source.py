@@ -36,6 +36,7 @@ class Batches(Protocol):
     """What the updater asks of one ring, or of a mix of several."""
 
     batch_size: int
+    max_batches: int  # in a block
     prioritized: bool
 
     def sample_block(self, wanted: int, progress: float) -> tuple[Batch, np.ndarray]:
@@ -75,13 +76,13 @@ class BatchSource:
         return len(self._ring)
 
     def sample_block(self, wanted: int, progress: float) -> tuple[Batch, np.ndarray]:
-        shape = (min(wanted, self.max_batches), self.batch_size)
-        rows, serials = self.sample_rows(*shape, progress)
+        count, shape = min(wanted, self.max_batches), (-1, self.batch_size)
+        rows, serials = self.sample_rows(count, self.batch_size, progress)
 
         def stacked(sources: Batch) -> Batch:
             return map_leaves(lambda x: x.contiguous().unflatten(0, shape), rows.build(sources))
 
-        return LazyBatch(rows.sources, stacked), serials
+        return LazyBatch(rows.sources, stacked, count), serials
 
     def sample_rows(self, count: int, size: int, progress: float) -> tuple[LazyBatch, np.ndarray]:
         """So many batches of that size, end to end, and their serials."""

@@ -31,13 +31,14 @@ class MixedSource:
         self._share, self._sources = share, (replay, *others)
         self._present = {ring: one for ring, one in enumerate(self._sources) if one is not None}
         self.batch_size, self.prioritized = replay.batch_size, replay.prioritized
+        self.max_batches = min(source.max_batches for source in self._present.values())
 
     def sample_block(self, wanted: int, progress: float) -> tuple[Batch, np.ndarray]:
         for source in self._present.values():
             source.store.catch_up()
         held = (len(source or ()) for source in self._sources)
         sizes = row_counts(self.batch_size, self._share, *held)
-        count = min(wanted, *(source.max_batches for source in self._present.values()))
+        count = min(wanted, self.max_batches)
         blocks, keys = [], []
         for ring, source in self._present.items():
             if sizes[ring]:

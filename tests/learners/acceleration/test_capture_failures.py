@@ -92,15 +92,19 @@ def test_on_a_gpu_a_capture_works_after_one_that_failed(device):
 def test_a_capture_that_fails_in_mid_run_falls_back_and_loses_no_update(monkeypatch):
     def record(work, is_new):
         recording = record_by_calling(work, is_new)
-        if not is_new:
+        if has_begun:
             raise RuntimeError("operation not permitted when stream is capturing")
         return recording
 
     monkeypatch.setattr(runners, "CudaRecorder", lambda: record)
-    learner, warnings = make_learner("sac"), []
+    learner, plain, warnings, has_begun = make_learner("sac"), make_learner("sac"), [], False
     runner = as_on_cuda(learner, compile=False, warn=warnings.append)
     assert runner.compiled
-    assert_agree(learner, make_learner("sac"))
+    block, has_begun = make_block(plain, 3), True
+    block["weights"] = torch.ones_like(block["rewards"])  # no graph has this column
+    for one in (learner, plain):
+        one.update_block(block, lambda: False)
+    assert_agree(learner, plain)
     assert (runner.compiled, len(warnings)) == (False, 1)
 
 

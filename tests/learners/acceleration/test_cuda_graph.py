@@ -9,6 +9,7 @@ from collectors.support.tree import leaves, map_leaves
 from learners.acceleration import runners
 from learners.acceleration.agreement import DisagreementError
 from learners.acceleration.cuda_graph import CapturedBlocks
+from learners.acceleration.fingerprint import _draws
 from learners.acceleration.graph import trace
 from learners.blocks import LazyBatch
 from learners.noise import Noise
@@ -133,7 +134,7 @@ def test_captured_and_eager_updates_agree(algo, fuse, device, monkeypatch):
     if device == "cpu":
         record = record_on_cpu if algo == "td3" else record_by_calling
         monkeypatch.setattr(runners, "CudaRecorder", lambda: record)
-    assert as_on_cuda(fast, compile=fuse).compiled
+    assert as_on_cuda(fast, compile=fuse, longest_block=2).compiled
     assert_agree(fast, plain, 1e-4 if device == "cpu" else 1e-3)
 
 
@@ -151,16 +152,50 @@ def test_a_block_with_its_gather_and_its_noise_is_one_launch():
         return lambda: launches.append(replay()), outputs
 
     def draw():
-        return LazyBatch({"slots": torch.randint(50, (2, 16))}, gather)
+        return LazyBatch({"slots": torch.randint(50, (2, 16))}, gather, 2)
 
     torch.manual_seed(0)
-    runner = CapturedBlocks(fast, draw(), False, record)
+    runner = CapturedBlocks(fast, draw(), False, record, 2)
     for _ in range(3):
         block, launches[:], gathers[:] = draw(), [], []
         found = runner(block, lambda: False)
         assert (len(launches), len(gathers)) == (1, 0)
         torch.testing.assert_close(found, plain.update_block(block, lambda: False))
     assert dict(leaves(fast.state_dict()))["_extra_state", "updates"] == 6
+
+
+@pytest.mark.slow
+def test_blocks_of_any_length_need_no_capture_after_the_start():
+    fast, plain = (make_learner("td3", policy_delay=3) for _ in range(2))
+    captures = []
+
+    def record(work, is_new):
+        captures.append(is_new)
+        return record_by_calling(work, is_new)
+
+    runner = CapturedBlocks(fast, make_block(fast, 1), False, record, 12)
+    assert len(captures) == 3 + 3  # each place in the period, and 3, 6 and 12 updates
+    for count in (1, 12, 7, 11, 2, 12):
+        block = make_block(plain, count, seed=count)
+        found, expected = runner(block, lambda: False), plain.update_block(block, lambda: False)
+        torch.testing.assert_close(found, expected)
+    assert len(captures) == 6 and fast.updates == 45
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dropout", [0.0, 0.1])
+def test_attention_and_recurrent_kernels_draw_only_with_dropout(dropout):
+    graph = torch.fx.Graph()
+    aten, x = torch.ops.aten, graph.placeholder("x")
+    attention = aten._scaled_dot_product_flash_attention_for_cpu.default
+    weights = x, [x], 4, x, x, None, 3, 8, 0, 1, True, dropout, True, False, [], None
+    nodes = [
+        graph.call_function(attention, (x, x, x, dropout) if dropout else (x, x, x)),
+        graph.call_function(aten._cudnn_rnn.default, weights),
+        graph.call_function(aten.rand_like.default, (x,)),
+    ]
+    module = torch.fx.GraphModule({}, graph)
+    assert [_draws(module, node) for node in nodes] == [bool(dropout), bool(dropout), True]
 
 
 @pytest.mark.parametrize(
@@ -193,7 +228,7 @@ def test_a_capture_that_leaves_anything_out_is_refused(frozen):
 
 @pytest.mark.parametrize(("works", "count"), [([True, False], 0), ([False], 1), ([], 2)])
 def test_cuda_falls_back_from_a_fused_graph_to_a_plain_one_to_eager(works, count, monkeypatch):
-    def capture(learner, batches, fuse, record):
+    def capture(learner, batches, fuse, record, longest):
         if fuse not in works:
             raise RuntimeError("no kernel image")
         return CapturedBlocks(learner, batches, False, record_by_calling)
