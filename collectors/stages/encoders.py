@@ -1,6 +1,7 @@
 """The frozen networks that `env.features` may name. A process loads each once."""
 
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -16,6 +17,7 @@ from collectors.envs.spaces import Part
 from collectors.errors import UnusableEnvError
 
 TIMM = "timm"
+STRIDE = 8  # pixels from one cell of the chosen map to the next
 
 
 @cache
@@ -106,9 +108,10 @@ class FrozenEncoder(nn.Module):
 
 
 class TimmFeatures(nn.Module):
-    """For each channel of the model's last map: its mean, and its moments along both axes.
+    """For each channel of one of the model's maps: its mean, and its moments along both axes.
 
-    The mean alone says what is in the picture, but a robot must also know where.
+    The mean alone says what is in the picture, but a robot must also know where. Later maps are
+    too coarse for that.
     """
 
     mean: Tensor
@@ -131,12 +134,19 @@ class TimmFeatures(nn.Module):
         for statistic in ("mean", "std"):
             self.register_buffer(statistic, torch.tensor(settings[statistic]).view(-1, 1, 1))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        blank = torch.zeros(1, *settings["input_size"])
+        with torch.no_grad():
+            maps = self.model.eval().forward_intermediates(blank, intermediates_only=True)
+        misses = [abs(math.log(blank.shape[-1] / one.shape[-1] / STRIDE)) for one in maps]
+        self._index = min(reversed(range(len(maps))), key=misses.__getitem__)
 
     def forward(self, pictures: Tensor) -> Tensor:
         if self._size:
             pictures = nn.functional.interpolate(pictures, self._size, mode="bilinear")
         inputs = (pictures - self.mean) / self.std
-        (maps,) = self.model.forward_intermediates(inputs, indices=1, intermediates_only=True)
+        (maps,) = self.model.forward_intermediates(
+            inputs, indices=[self._index], stop_early=True, intermediates_only=True
+        )
         down, across = (torch.linspace(-1, 1, side) for side in maps.shape[2:])
         moments = maps, maps * across, maps * down[:, None]
         return torch.cat([one.mean((2, 3)) for one in moments], dim=1)

@@ -114,7 +114,7 @@ class Remembering(Arm):
 def test_a_pretrained_resnet_gives_three_moments_of_each_channel():
     robots.import_timm()
     small_run(ARM, "env.features=timm:resnet18.a1_in1k", "train.total_steps=3")
-    assert stored_replay()[:]["obs"]["pixels.front"].shape == (3, 3 * 512)
+    assert stored_replay()[:]["obs"]["pixels.front"].shape == (3, 3 * 128)
     assert load_policy("run")(first_obs()).shape == (1,)
     with pytest.raises(ConfigError, match=r"timm:resnet19 cannot be loaded.*huggingface.co"):
         small_run(ARM, "env.features=timm:resnet19", "run_dir=other")
