@@ -26,7 +26,8 @@ SPOT = "legged env.library=envpool env.id=SpotFlatTerrainJoystick-v1"
 T1_RETURN, T1_EVERY = 17.5, 200_000
 PATIENCE = 5  # times our median
 JUDGED_EVERY, PPO_ENVS = 50_000, 128
-PEER_SPEED = {"threads": 2, "bf16": True, "compile": None}
+# The fastest of one or two threads, bf16 or fp32, and compiled or not.
+PEER_SPEED = {"threads": 1, "bf16": True, "compile": None}
 
 
 def run_ours(seed: int) -> Result:
