@@ -19,6 +19,7 @@ from benchmarks.harness import ROOT, hardware, number, publish
 
 RESULTS = ROOT / "benchmarks" / "results" / "learning.jsonl"
 OLD_MUJOCO = ROOT / "benchmarks" / ".fetch"
+ON_OLD_MUJOCO = "mujoco==3.3.7", "gym-hil==0.1.14", "metaworld==3.1.1", "scipy"
 SEEDS = (1, 2, 3)
 
 Result = dict[str, Any]
@@ -32,7 +33,7 @@ def python(words: str, cwd: str, old_mujoco: bool = False) -> str:
     paths = [ROOT, OLD_MUJOCO] if old_mujoco else [ROOT]
     if old_mujoco and not OLD_MUJOCO.exists():
         pip = [sys.executable, "-m", "pip", "install", "--quiet"]
-        subprocess.run([*pip, "--target", OLD_MUJOCO, "mujoco==3.3.7"], check=True)
+        subprocess.run([*pip, "--no-deps", "--target", OLD_MUJOCO, *ON_OLD_MUJOCO], check=True)
     done = subprocess.run(
         [sys.executable, *words.split()],
         cwd=cwd,

@@ -5,7 +5,7 @@ python -m benchmarks.scripted TASK EPISODES SEED OUT.npz
 
 import sys
 from collections.abc import Callable
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import Any
 
 import gymnasium as gym
@@ -27,7 +27,7 @@ MAZE = (
 )
 WAYPOINTS = ((1, 4), (3, 4), (3, 6), (5, 6), (5, 8), (7, 8), (7, 10))  # rows and columns
 
-Controller = Callable[[dict[str, np.ndarray]], np.ndarray]
+Controller = Callable[[Any], np.ndarray]
 
 
 def pick_and_place() -> gym.Env:
@@ -82,14 +82,18 @@ def _episode(env: gym.Env, act: Controller, seed: int) -> list[dict[str, Any]]:
     return steps if info.get("is_success", info.get("success")) else []
 
 
-def record(task: str, episodes: int, seed: int, path: str) -> None:
-    make, controller = TASKS[task]
-    env = make()
+def successes(
+    env: gym.Env, controller: Callable[[gym.Env], Controller], episodes: int, seed: int
+) -> list[list[dict[str, Any]]]:
     tries = (_episode(env, controller(env), number) for number in count(1000 * seed))
-    steps = [step for episode in islice(filter(None, tries), episodes) for step in episode]
-    arrays = map_leaves(lambda *values: np.array(values), *steps)
+    return list(islice(filter(None, tries), episodes))
+
+
+def save(episodes: list[list[dict[str, Any]]], path: str) -> None:
+    arrays = map_leaves(lambda *values: np.array(values), *chain.from_iterable(episodes))
     np.savez(path, **{dotted(*name): array for name, array in leaves(arrays)})
 
 
 if __name__ == "__main__":
-    record(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])
+    make, controller = TASKS[sys.argv[1]]
+    save(successes(make(), controller, int(sys.argv[2]), int(sys.argv[3])), sys.argv[4])
