@@ -113,7 +113,12 @@ def test_every_tensor_of_a_block_is_on_the_learners_device(
     if every_part:
         block |= dict.fromkeys(("weights", "discounts"), block["rewards"])
     monkeypatch.setattr("learners.acceleration.cuda_graph.require_agreement", lambda *_: None)
-    captured = CapturedBlocks(learner, block, False, lambda work, _: (lambda: None, work()))
+
+    def record(work, is_new):
+        with OnlyOnMeta():
+            return lambda: None, work()
+
+    captured = CapturedBlocks(learner, block, False, record)
     with OnlyOnMeta():
         for run in (learner.update_block, captured):
             assert run(block, lambda: False)["errors"].shape == (2, 16)
