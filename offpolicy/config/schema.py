@@ -89,6 +89,7 @@ class EnvConfig:
     features: str | None = setting(None, "the frozen encoder of pictures", FIXED)
     base_policy: str | None = setting(None, "the frozen policy that is corrected", PATH)
     residual_scale: float = setting(0.1, "the largest correction", POSITIVE_SHARE, FIXED)
+    proposal_noise: float = setting(0.7, "the errors that rows give the base", at_least(0))
     action_chunk: int = setting(1, "the actions in each decision", between(1, 100), FIXED)
     history: int | None = setting(
         None, "the observations in a policy's input", between(1, 1000), FIXED

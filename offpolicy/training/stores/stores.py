@@ -7,14 +7,17 @@ from typing import Any
 import torch
 
 from collectors.envs.corrections import ROW_FIELDS
+from collectors.stages.base_policy import BasePolicy
+from collectors.stages.stage import with_inner_spaces
 from learners.losses.terms import DEMOS
 from offpolicy.config.schema import Config
 from offpolicy.datasets.interface import Needs
 from offpolicy.errors import ConfigError
-from offpolicy.training.stores.batch_source import BatchSource
+from offpolicy.training.stores.batch_source import Batches, BatchSource
 from offpolicy.training.stores.corrections import Corrections
 from offpolicy.training.stores.demonstrations import Demonstrations
 from offpolicy.training.stores.mix import MixedSource
+from offpolicy.training.stores.proposals import MovedProposals
 from offpolicy.training.stores.replay import Replay
 from offpolicy.training.stores.store import Store
 
@@ -59,11 +62,17 @@ class Stores:
             cause = str(error).partition(". ")[0]
             raise ConfigError(f"the demonstrations do not fit: {cause}. {remedy}") from error
 
-    def batches(self, source_for: Callable[[Store], BatchSource]) -> BatchSource | MixedSource:
+    def batches(self, source_for: Callable[[Store], BatchSource]) -> Batches:
         own, others = source_for(self.replay), (self._demos, self._corrections)
-        if not any(others):
-            return own
-        return MixedSource(self._share, own, *(source_for(one) if one else None for one in others))
+        source: Batches = own
+        if any(others):
+            source = MixedSource(self._share, own, *(source_for(x) if x else None for x in others))
+        needs, noise = self.replay.needs, self.replay.config.env.proposal_noise
+        for stage, inner in with_inner_spaces(needs.stages, needs.before_stages.spaces):
+            if isinstance(stage, BasePolicy) and noise:
+                generator = self.replay.sampler.generator  # checkpoints hold its state
+                source = MovedProposals(source, stage.reach(inner), noise, generator)
+        return source
 
     def state_dict(self) -> dict[str, Any]:
         return {key: value for store in self for key, value in store.state_dict().items()}

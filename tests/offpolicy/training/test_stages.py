@@ -9,9 +9,12 @@ import onnxruntime
 import pytest
 import torch
 
+from collectors.support.tree import map_leaves
 from examples import success_classifier
 from offpolicy import ConfigError, ReplayBuffer, TrainingError, load_features, load_policy
 from offpolicy.commands.main import main
+from offpolicy.training.stores.batch_source import BatchSource
+from offpolicy.training.stores.proposals import MovedProposals
 from tests import robots
 from tests.envs import Sampled, Scripted
 from tests.helpers import VECTORIZATIONS, checkpoint, records, resume, small_run, stored_replay
@@ -311,3 +314,26 @@ def test_the_examples_classifier_pays_for_what_it_was_shown():
     rows = stored_replay()[:]
     reached, paid = rows["next_obs"]["agent_pos"][:, 0], rows["rewards"] == 1
     assert paid.any() and paid[reached > 0.7].all() and not paid[reached < 0.4].any()
+
+
+@pytest.mark.parametrize("more", ["", "env.history=2", "env.action_chunk=2"])
+def test_batches_have_other_proposals_with_the_actions_that_were_taken(more, monkeypatch):
+    pairs, true, moved = [], BatchSource.sample_block, MovedProposals.sample_block
+
+    def noting(sample):
+        return lambda *arguments: pairs.append(drawn := sample(*arguments)) or drawn
+
+    monkeypatch.setattr(BatchSource, "sample_block", noting(true))
+    monkeypatch.setattr(MovedProposals, "sample_block", noting(moved))
+    small_run(*STATE, ARM, BASE, "env.residual_scale=0.25", *more.split())
+    before, after = (
+        map_leaves(lambda *blocks: torch.cat(blocks), *(dict(one) for one, _ in pairs[side::2]))
+        for side in (0, 1)
+    )
+    proposals = [rows["obs"].pop("base_action").flatten(2) for rows in (before, after)]
+    errors, changes = proposals[1] - proposals[0], after.pop("actions") - before.pop("actions")
+    assert errors[..., -1] + 0.5 * changes[..., 0] == pytest.approx(0, abs=1e-6)
+    assert (errors[..., -1] != 0).float().mean() == pytest.approx(0.5, abs=0.1)
+    assert errors[errors != 0].std() == pytest.approx(0.7 * 0.5, abs=0.06)
+    assert not errors[..., :-1].any() and not changes[..., 1:].any()
+    torch.testing.assert_close(before, after)
