@@ -29,6 +29,8 @@ def demos_problems(config: Config) -> Iterator[tuple[str, str]]:
     for part, names in recorded_names(config).items():
         if not (names and all(names)):
             yield "demos.keys", f"demos.keys.{part} lacks a name; give one, or several to join"
+    if 0 < demos.max_successes < 100:
+        yield "demos.max_successes", "demos.max_successes must be at least 100, or 0 to keep none"
     if train.offline_updates and not demos.path:
         cause = "train.offline_updates has nothing to learn from"
         yield "train.offline_updates", f"{cause}; set demos.path, or use 0"

@@ -150,6 +150,7 @@ class DemosConfig:
     endings: Literal["auto", "terminal", "timeout"] = setting("auto", "what their ends mean", FIXED)
     reward: Literal["recorded", "last_step"] = setting("recorded", "what they are paid", FIXED)
     max_corrections: int = setting(50_000, "the corrected steps held", at_least(100))
+    max_successes: int = setting(0, "the steps of the run's own successes held", at_least(0))
 
 
 @dataclass

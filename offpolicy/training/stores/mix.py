@@ -1,4 +1,4 @@
-"""Fills each batch from the replay, the demonstrations and the corrections."""
+"""Fills each batch from the replay, and from the rings whose rows are imitated."""
 
 import math
 from collections.abc import Callable
@@ -15,13 +15,16 @@ from offpolicy.tracing import Tracer
 from offpolicy.training.stores.batch_source import BatchSource
 
 
-def row_counts(size: int, share: float, replay: int, demos: int, corrections: int) -> list[int]:
+def row_counts(size: int, share: float, replay: int, *others: int) -> list[int]:
     """A batch's rows from each ring, given how many rows each holds."""
-    shown = 0
-    if demos + corrections:
-        shown = min(max(round(share * size), share > 0), size - (share < 1)) if replay else size
-    corrected = math.ceil(shown * corrections / max(demos + corrections, 1))
-    return [size - shown, shown - corrected, corrected]
+    left = 0
+    if any(others):
+        left = min(max(round(share * size), share > 0), size - (share < 1)) if replay else size
+    counts, held = [size - left], sum(others)
+    for rows in reversed(others):  # rounded up, so that a single new row is drawn
+        counts.insert(1, math.ceil(left * rows / max(held, 1)))
+        left, held = left - counts[1], held - rows
+    return counts
 
 
 class MixedSource:
@@ -72,8 +75,9 @@ class MixedSource:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         states = [state, *state["demos_sources"]]
-        for ring, source in self._present.items():
-            source.load_state_dict(states[ring])
+        for source, stored in zip(self._sources, states, strict=False):
+            if source is not None and stored:  # a ring may be new to the run
+                source.load_state_dict(stored)
 
     def trace(self, tracer: Tracer) -> None:
         for source in self._present.values():

@@ -14,8 +14,8 @@ from offpolicy.config.schema import Config
 from offpolicy.datasets.interface import Needs
 from offpolicy.errors import ConfigError
 from offpolicy.training.stores.batch_source import Batches, BatchSource
-from offpolicy.training.stores.corrections import Corrections
 from offpolicy.training.stores.demonstrations import Demonstrations
+from offpolicy.training.stores.kept import Corrections, Successes
 from offpolicy.training.stores.mix import MixedSource
 from offpolicy.training.stores.proposals import MovedProposals
 from offpolicy.training.stores.replay import Replay
@@ -30,13 +30,16 @@ class Stores:
         self.replay = Replay(config, needs, ROW_FIELDS if is_helped else None)
         self._demos = Demonstrations(config, needs) if config.demos.path else None
         self._corrections = Corrections(config, needs) if is_helped else None
+        self._successes = Successes(config, needs) if config.demos.max_successes else None
+        self._kept = [one for one in (self._corrections, self._successes) if one]
+        self._shown = self._demos, self._corrections, self._successes
         self.warnings = []
-        if config.algo.bc_weight and not (self._demos or self._corrections):
+        if config.algo.bc_weight and not any(self._shown):
             remedy = "set demos.path or env.intervention_key"
             self.warnings.append(f"algo.bc_weight has nothing to imitate; {remedy}")
 
     def __iter__(self) -> Iterator[Store]:
-        return (one for one in (self.replay, self._demos, self._corrections) if one)
+        return (one for one in (self.replay, *self._shown) if one)
 
     @property
     def files(self) -> list[str]:
@@ -45,25 +48,27 @@ class Stores:
 
     def further_columns(self, rows: int) -> dict[str, torch.Tensor]:
         """An example of those that mixing adds to a batch."""
-        return {DEMOS: torch.ones(rows)} if self._demos or self._corrections else {}
+        return {DEMOS: torch.ones(rows)} if any(self._shown) else {}
 
     def open(self, checkpoint: Path | None, next_serial: int) -> None:
         """Raises `ReplayFileError` if the checkpoint is damaged, and an older one may serve."""
         try:
-            if self._corrections:
-                self._corrections.open(checkpoint)
+            for store in self._kept:
+                store.open(checkpoint)
             self.replay.open(checkpoint, next_serial)
-            if self._corrections:
-                self._corrections.follow(self.replay.ring)
+            for store in self._kept:
+                store.follow(self.replay)
             if self._demos:
                 self._demos.open(checkpoint)
+                if self._successes:
+                    self._successes.learn_bar(self._demos)
         except MemoryError as error:
-            remedy = "Lower replay.capacity or demos.max_corrections, or use fewer demonstrations"
+            remedy = "Lower replay.capacity or the demos.max_ keys, or use fewer demonstrations"
             cause = str(error).partition(". ")[0]
             raise ConfigError(f"the demonstrations do not fit: {cause}. {remedy}") from error
 
     def batches(self, source_for: Callable[[Store], BatchSource]) -> Batches:
-        own, others = source_for(self.replay), (self._demos, self._corrections)
+        own, others = source_for(self.replay), self._shown
         source: Batches = own
         if any(others):
             source = MixedSource(self._share, own, *(source_for(x) if x else None for x in others))

@@ -12,6 +12,7 @@ from offpolicy.commands.main import main
 from offpolicy.storage.run_folder import checkpoint_folders
 from offpolicy.training.stores.batch_source import BatchSource
 from offpolicy.training.stores.mix import MixedSource, row_counts
+from tests import robots
 from tests.envs import Reach, Scripted, Supervised
 from tests.helpers import CUDA, SMALL, checkpoint, records, resume, small_run, stored_replay
 from tests.recordings import d4rl_arrays, write_hdf5, write_npz
@@ -60,6 +61,7 @@ def stored_corrections(run_dir="run"):
         (0.25, (9, 0, 0), [100, 0, 0]),
         (0.5, (9, 40, 10), [50, 40, 10]),
         (0.5, (9, 9999, 1), [50, 49, 1]),
+        (0.5, (9, 20, 1, 79), [50, 9, 1, 40]),
         (0.001, (9, 9, 0), [99, 1, 0]),
         (0.999, (9, 9, 0), [1, 99, 0]),
         (0.0, (9, 9, 0), [100, 0, 0]),
@@ -415,3 +417,40 @@ def test_corrections_are_bounded_and_outlast_the_replay_and_a_resume(history):
         assert rows["next_obs"]["history_actions"][:, -1].equal(rows["actions"])
     else:
         assert len(rows["rewards"]) == 100
+
+
+ARM = "env.id=tests.robots:Arm", "env.actor_keys=agent_pos", "env.critic_keys=agent_pos"
+ARM += "env.base_policy=tests.robots:timid", "env.residual_scale=1", "algo.spread=0.4"
+
+
+def stored_successes():
+    return ReplayBuffer.load(checkpoint_folders(Path("run"))[0] / "successes.npz")
+
+
+@pytest.mark.parametrize("more", ["env.num_envs=3", "env.history=2"])
+def test_whole_episodes_that_succeed_join_the_demonstrations_and_outlast_a_resume(more, drawn):
+    small_run(*ARM, more, "demos.max_successes=1000", "algo.bc_weight=1")
+    assert drawn()["demos"][-1].mean() == 0.5
+    resume("train.total_steps=240")
+    kept, replay = stored_successes(), stored_replay()
+    episodes = [replay.episode(one) for one in replay.episode_ids()]
+    good = [rows["actions"] for rows in episodes if rows["rewards"][-1] == 1]
+    assert 3 < len(good) == len(kept.episode_ids()) < len(episodes) - 3
+    assert kept[:]["actions"].flatten().sort()[0].equal(torch.cat(good).flatten().sort()[0])
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "kept"), [(-1, 2.8, True), (-1, 3.2, False), (0.5, 0.2, False)]
+)
+def test_demonstrations_tell_what_a_success_is_paid(first, last, kept):
+    robots.save_episodes("shown.npz")
+    arrays = dict(np.load("shown.npz"))
+    paid = {name: np.where(x, last, first) for name, x in arrays.items() if "rewards" in name}
+    np.savez("shown.npz", **arrays | paid)
+    small_run(*ARM, "demos.path=shown.npz", "demos.max_successes=1000")
+    assert bool(len(stored_successes())) == kept
+
+
+def test_an_episode_that_is_paid_throughout_is_no_success():
+    small_run(COUNTER, "demos.max_successes=1000")
+    assert stored_replay()[:]["rewards"].min() > 0 == len(stored_successes())
