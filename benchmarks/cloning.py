@@ -5,6 +5,7 @@ python -m benchmarks.cloning TASK   writes demos.npz and base.onnx, and prints i
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from benchmarks import scripted
 from collectors.support.tree import leaves
 from offpolicy.policies.bases import OnnxPolicy
 
-PEG, PEG_STEPS = "peg-insert-side-v3", 150
+PEG, BOX, METAWORLD_STEPS = "peg-insert-side-v3", "box-close-v3", 150
 FRESH_SEED = 500_000
 
 
@@ -32,19 +33,19 @@ class PaysAtSuccess(gym.Wrapper):
         return obs, float(info["success"]), bool(info["success"]), truncated, info
 
 
-def peg() -> gym.Env:
-    """The peg and the box lie elsewhere in each episode."""
+def _metaworld(name: str) -> gym.Env:
+    """Its objects lie elsewhere in each episode."""
     from metaworld import env_dict
 
-    env = env_dict.ALL_V3_ENVIRONMENTS_GOAL_OBSERVABLE[f"{PEG}-goal-observable"](seed=0)
+    env = env_dict.ALL_V3_ENVIRONMENTS_GOAL_OBSERVABLE[f"{name}-goal-observable"](seed=0)
     env._freeze_rand_vec, env.seeded_rand_vec = False, True
-    return gym.wrappers.TimeLimit(PaysAtSuccess(env), PEG_STEPS)
+    return gym.wrappers.TimeLimit(PaysAtSuccess(env), METAWORLD_STEPS)
 
 
-def _inserter(env: gym.Env) -> scripted.Controller:
+def _its_script(name: str, env: gym.Env) -> scripted.Controller:
     from metaworld.policies import ENV_POLICY_MAP
 
-    return lambda obs: ENV_POLICY_MAP[PEG]().get_action(obs.copy())
+    return lambda obs: ENV_POLICY_MAP[name]().get_action(obs.copy())
 
 
 class Task(NamedTuple):
@@ -55,9 +56,11 @@ class Task(NamedTuple):
 
 
 pick_and_place = scripted.pick_and_place
+peg, box = partial(_metaworld, PEG), partial(_metaworld, BOX)
 TASKS = {
     "pick_and_place": Task(*scripted.TASKS["pick_and_place"], episodes=25, chunk=1),
-    "peg": Task(peg, _inserter, episodes=10, chunk=4),
+    "peg": Task(peg, partial(_its_script, PEG), episodes=10, chunk=4),
+    "box": Task(box, partial(_its_script, BOX), episodes=5, chunk=4),
 }
 
 

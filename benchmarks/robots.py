@@ -30,7 +30,8 @@ OWN_ENCODER = "env.features=null env.kwargs.side=32 algo.shared_encoder=true"
 OWN_ENCODER += " algo.normalize_images=true algo.image_shift=1 train.updates_per_step=1"
 ENCODERS = {"Frozen ResNet-18, 128x128": "", "That of `pixels`, 32x32": OWN_ENCODER}
 CLONED = {"FetchPickAndPlace-v4": "pick_and_place", "Meta-World's peg-insert-side": "peg"}
-FROM_STATE = "robot env.features=null env.single_instance=false train.updates_per_step=2"
+FROM_STATE = "robot env.features=null env.single_instance=false train.updates_per_step=1"
+FROM_STATE += " algo.normalize_obs=false algo.weight_decay=0"
 FROM_STATE += f" demos.path=demos.npz train.total_steps=50000 eval.episodes={EPISODES}"
 BASE = "env.base_policy=base.onnx"
 ALONE = "collectors.count=0 threads=1"
