@@ -251,8 +251,8 @@ class ActorCritic(nn.Module):
         """Count the next update. True if it trains the actor."""
         self.updates += 1
         if self.updates % STEPS_FROM_TINY_TO_DENORMAL == 0 and self.device.type == "cpu":
-            self.actor_optimizer.drop_tiny_moments()
-            self.critic_optimizer.drop_tiny_moments()
+            self.actor_optimizer.drop_tiny_numbers()
+            self.critic_optimizer.drop_tiny_numbers()
         return self.updates % self.settings.policy_delay == 0
 
     def with_noise(self, batch: Batch) -> Batch:

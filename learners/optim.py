@@ -64,10 +64,11 @@ class Adam(nn.Module):
             for weight in self.unit_weights:
                 weight.mul_(weight.square().sum(-2, keepdim=True).rsqrt())
 
-    def drop_tiny_moments(self) -> None:
-        """A dead unit's moments decay into denormal numbers, on which a CPU is slow."""
-        for moment in self.buffers():
-            moment.copy_(hardshrink(moment, TINY))
+    @torch.no_grad()
+    def drop_tiny_numbers(self) -> None:
+        """A dead unit's moments, and any decaying weights, become denormal, which slows a CPU."""
+        for tensor in chain(self.buffers(), self.trained if self.weight_decay else ()):
+            tensor.copy_(hardshrink(tensor, TINY))
 
 
 def clip_norm(gradients: list[Tensor], limit: float) -> list[Tensor]:

@@ -30,3 +30,13 @@ def test_the_moments_of_dead_units_never_become_denormal():
         learner.update(batch)
         smallest = learner.critic_optimizer.mean_0.min()
         assert smallest == 0 or smallest > torch.finfo().tiny
+
+
+def test_decaying_weights_of_dead_units_reach_zero():
+    learner = make_learner("td3", weight_decay=1.0)
+    first = learner.critic.mlp.layers[0]
+    first.bias.data.fill_(-100)
+    first.weight.data.fill_(1.01e-30)
+    for _ in range(150):
+        learner.update(make_batch(learner))
+    assert not first.weight.any()
