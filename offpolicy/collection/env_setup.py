@@ -78,7 +78,8 @@ class EnvSetup:
         if env.library in LIBRARIES:
             if make_env is not None:
                 raise ConfigError("make_env and env.library each build the env; keep one")
-            source, seed_kwarg = partial(build_task, env.library, str(env.id)), "seed"
+            source = partial(build_task, env.library, str(env.id), runs_gpu=_named_gpu(config))
+            seed_kwarg = "seed"
         elif make_env is None:
             source, module = find_env(str(env.id)), str(env.id).rpartition(":")[0]
         factory = EnvFactory(
@@ -318,3 +319,9 @@ def _with_render_mode(factory: EnvFactory, mode: str) -> EnvFactory:
         except TypeError:  # the function may set it itself
             return factory
     return replace(factory, kwargs=kwargs)
+
+
+def _named_gpu(config: Config) -> int | None:
+    """The collectors' own, or else the learner's if they share its machine."""
+    names = [config.collectors.device] + [config.device] * (config.collectors.backend != "ray")
+    return next((int(name[5:]) for name in names if name.startswith("cuda:")), None)

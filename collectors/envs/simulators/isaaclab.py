@@ -41,7 +41,7 @@ def build(
             "Isaac Lab allows one simulation in a process, and this would be the second. Close the "
             "first, or give each a process of its own with collectors.count and eval.background"
         )
-    name = task.name_among(_tasks)
+    name, device = task.name_among(_tasks), device or task.device
     parsing = {"device": device, "overrides": overrides}
     config = parse_env_cfg(name, num_envs=task.num_envs, **{k: v for k, v in parsing.items() if v})
     if hasattr(config, "possible_agents"):

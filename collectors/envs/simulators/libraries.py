@@ -72,11 +72,12 @@ def build_task(
     num_envs: int,
     seed: int,
     max_episode_steps: int | None = None,
+    runs_gpu: int | None = None,
     **kwargs: Any,
 ) -> Any:
     from collectors.envs.simulators.task import Task
 
-    task = Task(LIBRARIES[library].title, env_id, num_envs, seed, max_episode_steps)
+    task = Task(LIBRARIES[library].title, env_id, num_envs, seed, max_episode_steps, runs_gpu)
     env = import_module(f"{__package__}.{library}").build(task, **kwargs)
     if env.num_envs != num_envs:
         env.close()

@@ -26,6 +26,10 @@ def build(task: Task, **kwargs: Any) -> "ManiSkill":
             f"env.num_envs is {task.num_envs}, but ManiSkill simulates only one env on a CPU. Set "
             "env.num_envs=1, and raise collectors.count for more"
         )
+    if task.device and not on_cpu:
+        kwargs.setdefault("render_backend", task.device)
+        if task.num_envs > 1:  # it simulates a single env on the CPU
+            kwargs.setdefault("sim_backend", task.device)
     if task.max_episode_steps:
         kwargs["max_episode_steps"] = task.max_episode_steps
     try:

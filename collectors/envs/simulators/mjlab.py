@@ -31,7 +31,7 @@ def build(
     if task.max_episode_steps:
         step_seconds = config.sim.mujoco.timestep * config.decimation
         config.episode_length_s = seconds_for(task.max_episode_steps, step_seconds)
-    device = device or ("cuda:0" if torch.cuda.is_available() else "cpu")
+    device = device or task.device or ("cuda:0" if torch.cuda.is_available() else "cpu")
     return Mjlab(ManagerBasedRlEnv(config, device, render_mode=render_mode))
 
 

@@ -29,6 +29,8 @@ def build(task: Task, render_mode: str | None = None, **fields: Any) -> "Playgro
     config = registry.get_default_config(name)
     if jax.default_backend() == "cpu":  # its default, Warp, is made for GPUs
         config.impl = "jax"
+    elif task.gpu is not None:
+        jax.config.update("jax_default_device", jax.devices()[task.gpu])
     if "JAX_DEFAULT_MATMUL_PRECISION" not in os.environ:  # as its README asks, against TF32
         jax.config.update("jax_default_matmul_precision", "highest")
     changes = _contact_buffers(config, task.num_envs) | {dotted(*at): x for at, x in leaves(fields)}
@@ -69,7 +71,7 @@ class Playground(PresentedEnv):
         super().__init__(task.num_envs, observations, actions, "same_step")
         self._env, self._repeat, self.max_episode_steps = env, repeat, steps
         self._key = jax.random.PRNGKey(task.seed)
-        self.device = "cuda" if jax.default_backend() == "gpu" else "cpu"
+        self.device = (task.device or "cuda") if jax.default_backend() == "gpu" else "cpu"
         self.render_mode = rendering if rendering == "rgb_array" else None
         self.metadata["render_fps"] = 1 / (env.dt * repeat)
         self._begin, self._advance = jax.jit(self._begin_all), jax.jit(self._advance_all)
@@ -78,7 +80,7 @@ class Playground(PresentedEnv):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         key = self._key if seed is None else jax.random.PRNGKey(seed)
         self._key, self._state = self._begin(key)
-        self._lengths = jnp.zeros(self.num_envs, jnp.int32)
+        self._lengths, self._used = jnp.zeros(self.num_envs, jnp.int32), self.num_envs
         return self._for_run(self._state.obs), {}
 
     def step(self, actions: Any) -> Any:
@@ -87,9 +89,9 @@ class Playground(PresentedEnv):
             self._state, self._lengths, actions
         )
         self._state, info = last, {FIGURES: numbers_in(last.metrics)}
-        if np.asarray(ended).any():
-            self._key, fresh = self._begin(self._key)
-            self._state, info["final_obs"] = self._replace(ended, fresh, last), last.obs
+        if (ends := np.asarray(ended)).any():
+            rows, info["final_obs"] = self._draw_starts(ends), last.obs
+            self._state = self._replace(ended, self._starts, rows, last)
         return self._for_run((self._state.obs, rewards, terminated, ended, info))
 
     def robot_facts(self) -> robot.Facts:
@@ -106,6 +108,17 @@ class Playground(PresentedEnv):
         first = jax.tree.map(lambda x: x[0] if self._has_rows(x) else x, self._state)
         return self._env.render(first)
 
+    def _draw_starts(self, ended: np.ndarray) -> np.ndarray:
+        """For each env that ended, a row of `_starts` that no episode has had.
+
+        Only all envs can be reset at once, so the starts that are left over serve later steps.
+        """
+        if self._used + ended.sum() > self.num_envs:
+            (self._key, self._starts), self._used = self._begin(self._key), 0
+        rows = self._used + ended.cumsum() - 1
+        self._used += ended.sum()
+        return rows.clip(min=0)
+
     def _begin_all(self, key: Any) -> Any:
         keys = jax.random.split(key, self.num_envs + 1)
         return keys[0], jax.vmap(self._env.reset)(keys[1:])
@@ -119,13 +132,13 @@ class Playground(PresentedEnv):
         ended = terminated | (lengths + 1 >= self.max_episode_steps)
         return state, jnp.where(ended, 0, lengths + 1), rewards, terminated, ended
 
-    def _replace_ended(self, ended: Any, fresh: Any, state: Any) -> Any:
+    def _replace_ended(self, ended: Any, starts: Any, rows: Any, state: Any) -> Any:
         def choose(new: Any, old: Any) -> Any:
             if not self._has_rows(old):
                 return old
-            return jnp.where(ended.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+            return jnp.where(ended.reshape(-1, *[1] * (old.ndim - 1)), new[rows], old)
 
-        return jax.tree.map(choose, fresh, state)
+        return jax.tree.map(choose, starts, state)
 
     def _has_rows(self, array: Any) -> bool:
         """Warp keeps some arrays, such as the contacts, for all envs together."""

@@ -17,6 +17,11 @@ class Task:
     num_envs: int
     seed: int
     max_episode_steps: int | None
+    gpu: int | None = None  # if the run names one
+
+    @property
+    def device(self) -> str | None:
+        return None if self.gpu is None else f"cuda:{self.gpu}"
 
     def name_among(self, registered: Callable[[], Collection[str]]) -> str:
         module, _, name = self.env_id.rpartition(":")

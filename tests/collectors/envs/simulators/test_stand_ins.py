@@ -3,13 +3,16 @@ from importlib import import_module
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import torch
 
 from collectors.envs.simulators.libraries import LIBRARIES, build_task
 from collectors.errors import UnusableEnvError
 from offpolicy import ConfigError, load_policy
+from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.commands.main import main
+from offpolicy.config.loading import load
 from offpolicy.config.schema import SETTINGS, union_members
 from tests.helpers import ROOT, records, resume, small_run, small_words, stored_replay
 from tests.stand_ins.counting import FALL, LIMIT, true_rows
@@ -244,3 +247,37 @@ def test_a_missing_library_and_an_unknown_version(monkeypatch, tmp_path):
     sys.path.remove(str(SITE))
     with pytest.raises(ConfigError, match="needs Isaac Lab, which is missing: pip install"):
         small_run(*words("isaaclab"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "gpu"),
+    [
+        ("device=cuda:1", 1),
+        ("device=cuda:1 collectors.device=cuda:2", 2),
+        ("device=cuda:1 collectors.backend=ray eval.episodes=0", None),
+        ("device=cpu", None),
+    ],
+)
+@pytest.mark.parametrize("library", ["mjlab", "isaaclab"])
+def test_a_simulator_goes_to_the_gpu_that_the_run_names(library, settings, gpu, monkeypatch):
+    adapter, devices = import_module(f"collectors.envs.simulators.{library}"), []
+
+    def note(*arguments, device=None, **_):
+        devices.append(device or (*arguments, None)[1])
+        raise InterruptedError
+
+    monkeypatch.setattr(adapter, {"mjlab": "ManagerBasedRlEnv"}.get(library, "parse_env_cfg"), note)
+    source = EnvSetup.of(load([*words(library), *settings.split()])).factory.source
+    with pytest.raises(InterruptedError):
+        source(num_envs=2, seed=0)
+    assert (devices == [f"cuda:{gpu}"]) if gpu else (devices[0] in (None, "cpu", "cuda:0"))
+
+
+def test_playground_resets_its_envs_about_once_for_each_episode(monkeypatch):
+    resets = noted_calls(monkeypatch, import_module("mujoco_playground").Task, "reset")
+    env, starts = build_task("playground", "Counting", 64, seed=0), []
+    env.reset()
+    for _ in range(100):
+        obs, _, _, ended, _ = env.step(np.zeros((64, 2), np.float32))
+        starts += obs["state"][ended, 2].tolist()
+    assert len(set(starts)) == len(starts) > 0.65 * len(resets)
