@@ -1,4 +1,4 @@
-"""Two sparse tasks, each with demonstrations and a cloned policy that half works.
+"""Sparse tasks, each with demonstrations and a cloned policy that half works.
 
 python -m benchmarks.cloning TASK   writes demos.npz and base.onnx, and prints its success rate
 """

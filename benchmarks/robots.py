@@ -25,7 +25,7 @@ from benchmarks.runs import (
 )
 
 EPISODES, GOAL = 100, 0.9
-PICK = "examples/configs/pick-cube.yaml eval.every=2500 eval.episodes=20 train.stop_return=0.95"
+PICK = "examples/configs/pick-cube.yaml eval.episodes=0"
 OWN_ENCODER = "env.features=null env.kwargs.side=32 algo.shared_encoder=true"
 OWN_ENCODER += " algo.normalize_images=true algo.image_shift=1 train.updates_per_step=1"
 ENCODERS = {"Frozen ResNet-18, 128x128": "", "That of `pixels`, 32x32": OWN_ENCODER}
@@ -55,7 +55,8 @@ def picked(settings: str, seed: int) -> Result:
             offpolicy(f"train {ROOT}/{PICK} {settings} {ALONE} seed={seed} run_dir=run", **options)
             score = json.loads(offpolicy(f"eval run --json --episodes {EPISODES}", **options))
             helped = fmean(share for _, share in records(scratch, "rollout/intervention_share"))
-            return score | {"helped": helped, "curve": records(scratch, "eval/success_rate")}
+            summary = json.loads(Path(scratch, "run", "summary.json").read_text())
+        return score | {"helped": helped, "env_steps": summary["env_steps"]}
 
     return remembered(f"{PICK} {settings}".strip(), seed, measure)
 
@@ -64,7 +65,7 @@ def pick(pool: Executor) -> str:
     rows = []
     for name, settings in ENCODERS.items():
         runs = list(pool.map(partial(picked, settings), SEEDS))
-        steps = "; ".join(number(run["curve"][-1][0]) for run in runs)
+        steps = "; ".join(number(run["env_steps"]) for run in runs)
         helped = ", ".join(f"{run['helped']:.0%}" for run in runs)
         rows.append([name, steps, helped, *listed([run["success_rate"] for run in runs])])
     return table(["Encoder", "Env steps", "Of them corrected", "Success by seed", "Mean"], rows)
