@@ -1,6 +1,7 @@
 """Builds a user's envs, from an id or a function, alone or already batched."""
 
 import inspect
+import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from collectors.envs.lookup import enter_module, find_wrapper
 from collectors.errors import UnusableEnvError
 from collectors.support.display import prepare_offscreen_rendering
 from collectors.support.isolation import seed_global_generators
+from collectors.support.triton_first import import_triton
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,10 @@ class EnvFactory:
 
     def _prepare(self, index: int, seed: int) -> dict[str, Any]:
         """Ready the process for a new env, and return its constructor's arguments."""
-        if callable(self.source) or "render" in repr((self.kwargs, self.source.kwargs)):
+        may_render = callable(self.source) or "render" in repr((self.kwargs, self.source.kwargs))
+        if may_render or "MUJOCO_GL" in os.environ:
             prepare_offscreen_rendering()
+            import_triton()
         if self.module:
             enter_module(self.module)
         seed_global_generators(seed)

@@ -15,6 +15,7 @@ from collectors.envs.describe import picture_part
 from collectors.envs.lookup import import_user_module
 from collectors.envs.spaces import Part
 from collectors.errors import UnusableEnvError
+from collectors.support.triton_first import import_triton
 
 TIMM = "timm"
 STRIDE = 8  # pixels from one cell of the chosen map to the next
@@ -23,6 +24,7 @@ STRIDE = 8  # pixels from one cell of the chosen map to the next
 @cache
 def frozen_encoder(name: str) -> "FrozenEncoder":
     module, _, attribute = name.partition(":")
+    import_triton()
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)  # weights that are drawn must be the same in every process
         return FrozenEncoder(name, TimmFeatures(attribute) if module == TIMM else _users(name))
