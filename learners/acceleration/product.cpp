@@ -1,4 +1,4 @@
-// Matrix products of the sizes in an update, for x86 CPUs. `products.py` says when they are used.
+// Matrix products of the sizes in an update, with AVX-512. `products.py` says when they are used.
 //
 // A general library spends much of so small a product on choosing a kernel and on set-up. Here
 // nothing is chosen: B is copied into narrow panels, and A is read where it lies. Every element is
@@ -15,13 +15,8 @@
 
 namespace {
 
-#ifdef __AVX512F__
 using Vector = __m512;
 constexpr int LANES = 16, TILE_ROWS = 8;
-#else
-using Vector = __m256;
-constexpr int LANES = 8, TILE_ROWS = 6;
-#endif
 constexpr int PANEL = 2 * LANES;  // a tile of sums then stays in registers
 constexpr int64_t WORK_PER_THREAD = 1 << 17;  // multiplications
 
@@ -51,25 +46,12 @@ class Scratch {
 };
 
 // These two touch no memory beyond the first `count` floats.
-#ifdef __AVX512F__
 __mmask16 first_lanes(int64_t count) { return (1u << std::clamp<int64_t>(count, 0, 16)) - 1; }
 Vector load(const float* from, int64_t count) {
   return _mm512_maskz_loadu_ps(first_lanes(count), from);
 }
 void store(float* to, Vector x, int64_t count) { _mm512_mask_storeu_ps(to, first_lanes(count), x); }
 Vector broadcast(const float* from) { return _mm512_set1_ps(*from); }
-#else
-__m256i first_lanes(int64_t count) {
-  return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-}
-Vector load(const float* from, int64_t count) {
-  return count >= LANES ? _mm256_loadu_ps(from) : _mm256_maskload_ps(from, first_lanes(count));
-}
-void store(float* to, Vector x, int64_t count) {
-  count >= LANES ? _mm256_storeu_ps(to, x) : _mm256_maskstore_ps(to, first_lanes(count), x);
-}
-Vector broadcast(const float* from) { return _mm256_set1_ps(*from); }
-#endif
 
 // The panel gets the matrix transposed, with zeros after its last row.
 void fill_panel(Matrix x, float* panel) {

@@ -42,7 +42,7 @@ SMALL_PRODUCT = torch.ops.offpolicy.small_product.default
 @contextmanager
 def building_kernels(target: Path) -> Iterator[bool]:
     """Gives whether this CPU has kernels. If so, their object file is there when the block ends."""
-    if not {"avx2", "fma"} <= cpu_flags():
+    if "avx512f" not in cpu_flags():  # with AVX2, torch's own products are as fast
         yield False
         return
     with subprocess.Popen(build_command(target, "native")) as process:

@@ -16,11 +16,11 @@ from tests.learners.common import make_batch, make_learner
 SIZES = (1, 3, 16, 23, 33, 70)
 
 
-@pytest.fixture(params=["avx2", "avx512f", "avx512_bf16"])
+@pytest.fixture(params=["avx512f", "avx512_bf16"])
 def kernel(request, tmp_path):
     if request.param not in cpu_flags():
         pytest.skip(f"this CPU has no {request.param}")
-    architecture = {"avx2": "haswell", "avx512f": "skylake-avx512"}.get(request.param, "native")
+    architecture = "skylake-avx512" if request.param == "avx512f" else "native"
     subprocess.run(products.build_command(tmp_path / "product.o", architecture), check=True)
     torch_library = Path(torch.__file__).with_name("lib") / "libtorch_cpu.so"
     link = ["-shared", "-fopenmp", "product.o", torch_library, "-o", "product.so"]
