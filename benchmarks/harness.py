@@ -41,7 +41,7 @@ def job(name, peer=False, variables=None, isolated=False, **arguments):
             seconds = time.perf_counter() - start
         if done.returncode:
             raise RuntimeError(f"{name} failed:\n{done.stderr}")
-        result = json.loads(done.stdout.splitlines()[-1]) | {"process_seconds": seconds}
+        result = (json.loads(done.stdout.splitlines()[-1]) or {}) | {"process_seconds": seconds}
         print(name, arguments, result, file=sys.stderr, flush=True)
         return result
 

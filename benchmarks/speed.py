@@ -4,12 +4,11 @@ python -m benchmarks.speed [SECTION ...]
 """
 
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import asdict
 
+from benchmarks.features import commands, features
 from benchmarks.harness import (
     Sample,
     alternate,
@@ -340,24 +339,9 @@ def rollout_ring():
     return table(header, [["10 MB rollouts a second", ring, queue, f"{ring / queue:.1f}x"]])
 
 
-def commands():
-    def timed(words):
-        start = time.perf_counter()
-        subprocess.run(
-            [sys.executable, "-m", "offpolicy", *words.split()], check=True, capture_output=True
-        )
-        return {"seconds": time.perf_counter() - start}
-
-    lines = ("--help", "config", "config td3 halfcheetah")
-    results = alternate({words: lambda words=words: timed(words) for words in lines})
-    return table(
-        ["Command", "Seconds"], [[f"`offpolicy {w}`", one["seconds"]] for w, one in results.items()]
-    )
-
-
 SECTIONS = [versions, halfcheetah, pendulum, fast, efficient, replay, samplers, scaling]
 SECTIONS += [images, encoders, demos, collection, simulators, memory, vector_envs, rollout_ring]
-SECTIONS += [commands, collectors, report]
+SECTIONS += [commands, features, collectors, report]
 
 if __name__ == "__main__":
     known = {section.__name__: section for section in SECTIONS}

@@ -9,7 +9,7 @@ from benchmarks.jobs.timing import microseconds
 OBS, ACTIONS, EPISODE_STEPS = 17, 6, 100
 
 
-def _needs(obs: Any) -> Any:
+def needs_of(obs: Any) -> Any:
     from gymnasium.spaces import Box
 
     from collectors.envs.describe import SpaceOptions, describe, observation_bounds
@@ -20,7 +20,7 @@ def _needs(obs: Any) -> Any:
     return Needs(spaces, EnvSample(observation_bounds(obs, spaces)), time_limit=EPISODE_STEPS)
 
 
-def _arrays(rows: int, width: int) -> dict[str, np.ndarray]:
+def arrays_of(rows: int, width: int) -> dict[str, np.ndarray]:
     lasts = np.arange(rows) % EPISODE_STEPS == EPISODE_STEPS - 1
     ones = np.broadcast_to(np.float32(1), (rows, width))
     arrays = {"observations": ones, "next_observations": ones, "rewards": np.ones(rows)}
@@ -31,7 +31,7 @@ def _arrays(rows: int, width: int) -> dict[str, np.ndarray]:
     }
 
 
-def _store_from(name: str, needs: Any, *settings: str) -> Any:
+def store_from(name: str, needs: Any, *settings: str) -> Any:
     from offpolicy.config.loading import load
     from offpolicy.training.stores.demonstrations import Demonstrations
 
@@ -52,8 +52,8 @@ def batches(mixed: bool, n_step: int) -> dict[str, float]:
     torch.set_num_threads(1)
     streams, sources = streams_for(torch.device("cpu")), []
     for rows in (100_000, 2500):
-        np.savez("rows.npz", **_arrays(rows, OBS))
-        store = _store_from("rows.npz", _needs(Box(-1, 1, (OBS,))), f"algo.n_step={n_step}")
+        np.savez("rows.npz", **arrays_of(rows, OBS))
+        store = store_from("rows.npz", needs_of(Box(-1, 1, (OBS,))), f"algo.n_step={n_step}")
         sources.append(BatchSource(store, streams, None))
     source = MixedSource(0.5, *sources, None) if mixed else sources[0]
     return {"batch": microseconds(lambda: source.sample_block(32, 0)[0]["obs"], 2) / 32}
@@ -76,7 +76,7 @@ def reading(kind: str) -> dict[str, float]:
     writer.start()
     writer.join()
     before, start = psutil.Process().memory_info().rss, time.perf_counter()
-    ring = _store_from("source", _needs(Box(-1, 1, (width,)))).ring
+    ring = store_from("source", needs_of(Box(-1, 1, (width,)))).ring
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {"seconds": time.perf_counter() - start, "mb": (peak - before - ring.nbytes) / 1e6}
 
@@ -84,4 +84,4 @@ def reading(kind: str) -> dict[str, float]:
 def _write(kind: str, rows: int, width: int) -> None:
     from tests.recordings import write_hdf5, write_npz
 
-    (write_npz if kind == "npz" else write_hdf5)("source", _arrays(rows, width))
+    (write_npz if kind == "npz" else write_hdf5)("source", arrays_of(rows, width))

@@ -64,7 +64,8 @@ def use_small_products(module: GraphModule) -> None:
     rounded = [node for node in products if node.meta["val"].dtype == torch.bfloat16]
     chosen = [node for node in products if node.meta["val"].dtype == torch.float32]
     # The kernels round as they read, so nothing else needs to be stored as bf16. AMX beats them.
-    if all(map(_is_small, rounded)) and "amx_bf16" not in cpu_flags():
+    convolves = any(_is_rounded_convolution(node) for node in graph.nodes)
+    if all(map(_is_small, rounded)) and not convolves and "amx_bf16" not in cpu_flags():
         chosen += rounded
         for node in graph.nodes:
             if node.kwargs.get("dtype") == torch.bfloat16:
@@ -77,3 +78,7 @@ def use_small_products(module: GraphModule) -> None:
 def _is_small(product: Node) -> bool:
     rows, depth = product.all_input_nodes[0].meta["val"].shape[-2:]
     return depth <= MAX_DEPTH and rows * depth <= MAX_LEFT_ELEMENTS
+
+
+def _is_rounded_convolution(node: Node) -> bool:
+    return node.target == aten.convolution.default and node.meta["val"].dtype == torch.bfloat16

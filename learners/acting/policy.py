@@ -12,6 +12,7 @@ from learners.acting.numpy_heads import head_for
 from learners.acting.numpy_policy import NumpyPolicy
 from learners.distributions import Deterministic, distribution_for
 from learners.interface import Head, Observation, Spaces
+from learners.networks.images import HalvingConv
 from learners.networks.network import Network
 from learners.networks.shared import actor_inputs
 from learners.networks.trunks import Dense, actor_trunk
@@ -74,7 +75,7 @@ def plain_copy(policy: nn.Module) -> nn.Module:
     """On the CPU, in float32, and not to be trained."""
     policy = copy.deepcopy(policy).cpu().requires_grad_(False).eval()
     for module in policy.modules():
-        if isinstance(module, Dense):
+        if isinstance(module, Dense | HalvingConv):
             module.bf16 = False
     return policy
 

@@ -66,7 +66,8 @@ def encoders_for(
     if isinstance(inputs, EncodedInputs):
         return ImageEncoders(inputs.vector_width, [nn.Identity()] * inputs.image_count)
     return whole_encoder(inputs, settings) or ImageEncoders(
-        inputs.width, (image_encoder(*image_shape(part)) for part in inputs.image_parts)
+        inputs.width,
+        (image_encoder(image_shape(part), inputs.bf16) for part in inputs.image_parts),
     )
 
 

@@ -28,6 +28,8 @@ class Inputs(nn.Module):
         super().__init__()
         self.dense_parts = [part for part in parts if part.kind != "image"]
         self.image_parts = [part for part in parts if part.kind == "image"]
+        # For the encoders. bf16 tells all values of a byte apart, but not those of a depth.
+        self.bf16 = settings.bf16 and not any(part.standardized for part in self.image_parts)
         self.width = sum(part.width for part in parts)
         kind = SparseNormalizer if settings.damp_sparse_obs else Normalizer
         self.normalizer = kind(self.width) if settings.normalize_obs and self.width else None

@@ -24,7 +24,9 @@ class RecurrentEncoder(nn.Module):
         self.dense_widths = [part.width for part in inputs.dense_parts]
         shapes = map(image_shape, inputs.image_parts)
         self.frame_shapes = [(channels // steps, *sides) for channels, *sides in shapes]
-        self.images = nn.ModuleList(image_encoder(*shape) for shape in self.frame_shapes)
+        self.images = nn.ModuleList(
+            image_encoder(shape, inputs.bf16) for shape in self.frame_shapes
+        )
         step_width = inputs.width // steps + IMAGE_FEATURES * len(self.images)
         self.from_input = nn.Linear(step_width, 3 * STATE_WIDTH)
         self.from_state = nn.Linear(STATE_WIDTH, 3 * STATE_WIDTH)

@@ -22,7 +22,9 @@ class SharedInputs(EncodedInputs):
         super().__init__(parts, settings)
         self.whole = whole = whole_encoder(self, settings)
         images = [] if whole else self.image_parts
-        self.image_encoders = nn.ModuleList(image_encoder(*image_shape(part)) for part in images)
+        self.image_encoders = nn.ModuleList(
+            image_encoder(image_shape(part), self.bf16) for part in images
+        )
         self.vector_width = whole.width if whole else self.width
         self.image_count = len(images)
 

@@ -5,8 +5,10 @@ import itertools
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 
 from learners.acceleration import products
 from learners.acceleration.graph import trace
@@ -91,5 +93,7 @@ def test_large_products_and_those_of_amx_stay_with_torch(monkeypatch):
     monkeypatch.setattr(products, "cpu_flags", set)
     assert products_after_rewriting(16, bf16=True) == ({False, True}, False, False)
     assert products_after_rewriting(2000, bf16=True) == ({False}, True, True)
+    picture = Box(0, 255, (20, 20, 3), np.uint8)
+    assert products_after_rewriting(16, bf16=True, observation=picture)[2]
     monkeypatch.setattr(products, "cpu_flags", lambda: {"amx_bf16"})
     assert products_after_rewriting(16, bf16=True) == ({False}, True, True)

@@ -1,6 +1,9 @@
+import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 
+from learners.acting.policy import plain_copy
 from learners.networks.inputs import random_shift
 from learners.networks.normalizers import Normalizer, SparseNormalizer
 from tests.envs import OBSERVATION_SPACES
@@ -40,6 +43,18 @@ def test_bf16_rounds_only_the_hidden_products():
     )
     assert not found.equal(expected)
     torch.testing.assert_close(found, expected, atol=0.02, rtol=0)  # bf16 would step by 4 here
+
+
+@pytest.mark.parametrize(
+    ("picture", "is_rounded"),
+    [(Box(0, 255, (20, 20, 3), np.uint8), True), (Box(0, 5, (20, 20, 1)), False)],
+)
+def test_bf16_rounds_convolutions_on_bytes_and_only_in_the_update(picture, is_rounded):
+    exact, rounded = (make_learner("sac", picture, hidden=(8,), bf16=x) for x in (False, True))
+    obs = make_batch(exact)["obs"]
+    assert rounded.acting(obs).equal(exact.acting(obs)) != is_rounded
+    torch.testing.assert_close(rounded.acting(obs), exact.acting(obs), atol=0.01, rtol=0)
+    torch.testing.assert_close(plain_copy(rounded.acting)(obs), exact.acting(obs))
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
