@@ -16,7 +16,7 @@ from benchmarks import scripted
 from collectors.support.tree import leaves
 from offpolicy.policies.bases import OnnxPolicy
 
-PEG, BOX, METAWORLD_STEPS = "peg-insert-side-v3", "box-close-v3", 150
+PEG, METAWORLD_STEPS = "peg-insert-side-v3", 150
 FRESH_SEED = 500_000
 
 
@@ -56,11 +56,10 @@ class Task(NamedTuple):
 
 
 pick_and_place = scripted.pick_and_place
-peg, box = partial(_metaworld, PEG), partial(_metaworld, BOX)
+peg = partial(_metaworld, PEG)
 TASKS = {
     "pick_and_place": Task(*scripted.TASKS["pick_and_place"], episodes=25, chunk=1),
     "peg": Task(peg, partial(_its_script, PEG), episodes=10, chunk=4),
-    "box": Task(box, partial(_its_script, BOX), episodes=5, chunk=4),
 }
 
 
