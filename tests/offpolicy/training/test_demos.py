@@ -454,3 +454,8 @@ def test_demonstrations_tell_what_a_success_is_paid(first, last, kept):
 def test_an_episode_that_is_paid_throughout_is_no_success():
     small_run(COUNTER, "demos.max_successes=1000")
     assert stored_replay()[:]["rewards"].min() > 0 == len(stored_successes())
+
+
+def test_too_few_successes_to_hold_an_episode_are_refused():
+    with pytest.raises(ConfigError, match="max_successes must be at least 100"):
+        small_run(COUNTER, "demos.max_successes=99")
