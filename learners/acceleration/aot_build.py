@@ -1,6 +1,7 @@
 """The process that compiles a learner's step. `learners.acceleration.aot` sends it the job."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import pickle
@@ -61,6 +62,7 @@ def leave_with_parent(scratch: Path) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # the compiler makes millions of objects, and keeps nearly all
     with open(int(sys.argv[1]), "rb") as job:
         folder, learner, batch, threaded, expected = pickle.load(job)
     folder.parent.mkdir(parents=True, exist_ok=True)

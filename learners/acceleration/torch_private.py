@@ -122,7 +122,25 @@ def trace_graph(function: Callable[..., Tensors], inputs: Sequence[Tensor]) -> t
 
 
 def import_compiler() -> None:
+    """For a process that does nothing else. Two slow parts that have no option are left out."""
     import torch._inductor.compile_fx  # noqa: F401
+
+    with contextlib.suppress(AttributeError, ImportError):
+        from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu
+        from torch._inductor.cpu_vec_isa import VecISA
+        from torch._inductor.virtualized import V
+
+        write_checks = CppWrapperCpu.generate_input_output_runtime_checks
+
+        def write_none(wrapper: CppWrapperCpu) -> None:
+            """They are off at run time, yet make up two thirds of the wrapper's code."""
+            inputs, V.graph.graph_inputs = V.graph.graph_inputs, {}
+            write_checks(wrapper)
+            V.graph.graph_inputs = inputs
+
+        CppWrapperCpu.generate_input_output_runtime_checks = write_none  # type: ignore[method-assign]
+        # These trial builds look for extensions that -march=native turns on anyway.
+        VecISA.check_build = lambda *_: False  # type: ignore[method-assign]
 
 
 def compile_library(
@@ -140,6 +158,7 @@ def compile_library(
         "cpp.dynamic_threads": threaded,
         "cpp.threads": 2 if threaded else 1,
         "compile_threads": 1,
+        "size_asserts": False,
         "aot_inductor.output_path": str(library),
         "aot_inductor.custom_ops_to_c_shims": {op: [text] for op, (text, _) in operators.items()},
         "aot_inductor.custom_op_libs": [f":{name}" for _, name in operators.values()],
