@@ -47,7 +47,7 @@ from offpolicy.training.stop import StopRequest
 from offpolicy.training.stores.batch_source import BatchSource
 from offpolicy.training.stores.sources import needs_of
 from offpolicy.training.stores.stores import Stores
-from offpolicy.training.threads import ThreadBudget
+from offpolicy.training.threads import ThreadBudget, leaving_a_core
 from offpolicy.training.updater import Updater
 from offpolicy.transfer.readback import Readback
 from offpolicy.transfer.streams import streams_for
@@ -105,6 +105,8 @@ class RunBuilder:
         is_inline = config.collectors.count == 0
         cpu_flops, is_timed = flops * (device.type == "cpu"), bool(config.env.control_hz)
         self._threads = ThreadBudget(config.threads, is_inline, cpu_flops, spares_a_core=is_timed)
+        if is_timed and not is_inline:
+            self.stack.enter_context(leaving_a_core())
         settings = learner_settings(config, use_bf16(config.precision, device, flops))
         self._learner = make_learner(config.algo.name, self.info.spaces, settings, device)
 

@@ -9,6 +9,7 @@ import contextlib
 import math
 import os
 import time
+from collections.abc import Iterator
 from typing import Literal
 
 import psutil
@@ -28,6 +29,19 @@ def free_threads(cores: int, cpus: int, own_load: float, foreign_load: float) ->
     return max(1, math.floor(free + TOLERATED_LOAD))
 
 
+@contextlib.contextmanager
+def leaving_a_core() -> Iterator[None]:
+    """For a collector that steps by the clock. It mostly sleeps, but needs a core when it wakes.
+
+    What the learner starts from now on, such as the compiler and checkpoints, keeps off it too.
+    """
+    with contextlib.ExitStack() as stack:
+        if len(cpus := allowed_cpus()) > 1 and hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(0, cpus[:-1])
+            stack.callback(os.sched_setaffinity, 0, cpus)
+        yield
+
+
 class ThreadBudget:
     def __init__(
         self,
@@ -36,7 +50,6 @@ class ThreadBudget:
         flops: float,
         spares_a_core: bool = False,
     ) -> None:
-        """A collector that steps by the clock mostly sleeps, but needs a core when it wakes."""
         self._cores, self._cpus = max(usable_cores() - spares_a_core, 1), allowed_cpus()
         useful = min(max(int(flops / FLOPS_PER_THREAD), 1), MAX_THREADS)
         if (variable := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
