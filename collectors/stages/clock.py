@@ -1,11 +1,14 @@
 """`env.control_hz`: steps begin at a fixed rate, by the clock."""
 
+import contextlib
+import os
 import time
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from collectors.envs.infos import LATE
 from collectors.stages.stage import Stage, StagedEnv, Use
+from collectors.support.machine import usable_cores
 
 TOLERANCE = 0.1  # of a period, by which a step may begin after its time and not count as late
 
@@ -20,6 +23,13 @@ class ControlRate(Stage):
 
     def around(self, env: Any) -> StagedEnv:
         return PacedEnv(env, self)
+
+
+def ask_for_real_time() -> None:
+    """Where that is allowed, this thread no longer waits for other programs when it wakes."""
+    if usable_cores() > 1:  # a single core must also serve whoever watches over the robot
+        with contextlib.suppress(AttributeError, OSError):
+            os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
 
 
 class PacedEnv(StagedEnv):

@@ -14,6 +14,7 @@ import numpy as np
 from collectors.collector import Claim, Collector
 from collectors.envs.adapter import Envs
 from collectors.evaluation import EvaluationRun
+from collectors.stages.clock import ask_for_real_time
 from collectors.support.process import Terminated, protect_closing
 from offpolicy.collection.env_setup import EnvSetup
 from offpolicy.collection.failures import CollectorFailure
@@ -124,6 +125,8 @@ def serve(connection: Connection, env_setup: EnvSetup) -> None:
     """Build the envs, report their spaces, and collect until told to stop."""
     with serving(connection, env_setup) as envs:
         if isinstance(start := connection.recv(), Start):
+            if env_setup.config.env.control_hz:
+                ask_for_real_time()
             _collect(connection, CollectorWorker(envs, start), start.setup.pacer)
 
 

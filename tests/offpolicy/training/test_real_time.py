@@ -1,4 +1,7 @@
+import os
+import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,6 +10,7 @@ import pytest
 
 from collectors.stages import clock
 from collectors.stages.proposals import TimelyProposals
+from collectors.support.machine import allowed_cpus
 from offpolicy import ConfigError
 from offpolicy.commands.main import main
 from tests.helpers import (
@@ -94,3 +98,28 @@ def test_doctor_leaves_a_robot_at_rest():
     words = small_words("env.id=tests.robots:Arm", f"env.kwargs.diary={diary}", "env.control_hz=10")
     assert main(["doctor", *words]) == 0
     assert set(diary.read_text().splitlines()) == {"close []"}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(len(allowed_cpus()) < 2, reason="it needs two cores")
+def test_the_learner_keeps_off_one_core_until_the_run_ends():
+    cpus, during = allowed_cpus(), []
+    settings = "collectors.count=1", "env.control_hz=500", "train.total_steps=50"
+    small_run(*STATE, *settings, make_env=Arm, on_metrics=lambda _: during.append(allowed_cpus()))
+    assert (during[0], allowed_cpus()) == (cpus[:-1], cpus)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(len(allowed_cpus()) < 2, reason="it needs two cores")
+def test_the_control_thread_alone_has_real_time_priority_where_that_is_allowed():
+    class Noting(Arm):
+        def step(self, action):
+            thread = ThreadPoolExecutor().submit(os.sched_getscheduler, 0).result()
+            note.write_text(f"{os.sched_getscheduler(0) & ~os.SCHED_RESET_ON_FORK} {thread}")
+            return super().step(action)
+
+    note = Path("note").absolute()
+    settings = "collectors.count=1", "env.control_hz=500", "train.total_steps=20"
+    small_run(*STATE, *settings, make_env=Noting)
+    is_refused = subprocess.run(["chrt", "--fifo", "1", "true"]).returncode
+    assert note.read_text() == f"{os.SCHED_OTHER if is_refused else os.SCHED_FIFO} {os.SCHED_OTHER}"
