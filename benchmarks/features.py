@@ -1,11 +1,13 @@
 """Times each command and each feature beside its floor. `benchmarks.speed` runs these sections."""
 
+import os
 import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 from benchmarks.harness import alternate, job, number, table
 from benchmarks.runs import offpolicy
@@ -27,8 +29,8 @@ class Size(NamedTuple):
     updates: int  # that are timed
 
 
-SMALL = Size("Swimmer-v5", (8, 2), 12, 24, [64, 64], 64, 10_000, 10_000)
-LARGE = Size("HumanoidStandup-v5", (348, 17), 160, 64, [512, 512], 384, 100_000, 700)
+SMALL = Size("Swimmer-v5", (8, 2), 12, 24, [64, 64], 64, 10_000, 4000)
+LARGE = Size("HumanoidStandup-v5", (348, 17), 160, 64, [512, 512], 384, 100_000, 400)
 
 
 def _command(words: str, before: Callable[[], object] = lambda: None) -> Callable[[], Any]:
@@ -129,3 +131,36 @@ def features() -> str:
     each = ["Time", "Arithmetic"]
     header = ["Feature", "Small, updates/s", *each, "Large, updates/s", *each]
     return table(header, list(rows.values()))
+
+
+def first_run() -> str:
+    run = _command("train fast halfcheetah train.total_steps=70000")
+    with tempfile.TemporaryDirectory() as cache:
+        variables = {
+            "OFFPOLICY_CACHE": f"{cache}/steps",
+            "TORCHINDUCTOR_CACHE_DIR": f"{cache}/torch",
+        }
+
+        def from_nothing() -> dict[str, float]:
+            for folder in variables.values():
+                shutil.rmtree(folder, ignore_errors=True)
+            return run()
+
+        with patch.dict(os.environ, variables):
+            found = alternate({"empty": from_nothing, "warm": run})
+    empty, warm = (one["process_seconds"] for one in found.values())
+    return table(
+        ["", "Empty cache", "Warm", "Ratio"], [["Seconds", empty, warm, f"{empty / warm:.1f}x"]]
+    )
+
+
+def products() -> str:
+    rows = []
+    for width, batch, bf16 in ((64, 100, False), (256, 256, False), (256, 256, True)):
+        found = job("products.update", width=width, batch=batch, bf16=bf16)()
+        name = f"2x{width}, batch {batch}, {'bf16' if bf16 else 'fp32'}"
+        lost = f"{1 - found['torch'] / found['ours']:.0%}"
+        rows.append([name, number(found["ours"]), number(found["torch"]), lost])
+    return table(
+        ["SAC on one core", "Our kernels, updates/s", "Torch's", "Lost without ours"], rows
+    )
