@@ -5,9 +5,12 @@
 The last two need a quiet machine. Results are kept as `benchmarks.learning` keeps them.
 """
 
+import contextlib
 import json
+import os
 import tempfile
-from concurrent.futures import Executor
+import time
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -23,6 +26,7 @@ from benchmarks.runs import (
     python,
     remembered,
 )
+from collectors.stages.clock import TOLERANCE
 
 EPISODES, GOAL = 100, 0.9
 PICK = "examples/configs/pick-cube.yaml eval.episodes=0"
@@ -37,8 +41,8 @@ BASE = "env.base_policy=base.onnx"
 ALONE = "collectors.count=0 threads=1"
 MINUTES = 10
 RATES = {
-    "20 Hz, two 128x128 cameras, ResNet-18": "env.control_hz=20",
-    "100 Hz, from state": "env.control_hz=100 env.features=null env.kwargs.cameras=false",
+    "20 Hz, two 128x128 cameras, ResNet-18": (20, ""),
+    "100 Hz, from state": (100, " env.features=null env.kwargs.cameras=false"),
 }
 
 
@@ -101,35 +105,57 @@ def clones(pool: Executor) -> str:
     return table([*header, "Last success by seed", "Mean"], rows)
 
 
-def paced(settings: str) -> Result:
-    command = f"robot env.id=benchmarks.jobs.robots:Replayed {settings} train.total_steps=1e6"
-    command += f" train.max_seconds={60 * MINUTES} eval.episodes=0"
+def bare_clock(hz: int, beside: Future[str]) -> float:
+    """The late share of a loop that only sleeps, and that no program here can keep waiting."""
+    with contextlib.suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(2))
+    lates, due = [], time.monotonic()
+    while not beside.done():
+        time.sleep(max(due - time.monotonic(), 0))
+        lates.append((now := time.monotonic()) - due > TOLERANCE / hz)
+        due = (now if lates[-1] else due) + 1 / hz
+    return fmean(lates)
+
+
+def stolen_seconds() -> float:
+    """For how long the host of a virtual machine has withheld its cores."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
+def paced(hz: int, settings: str) -> Result:
+    command = f"robot env.id=benchmarks.jobs.robots:Replayed env.control_hz={hz}{settings}"
+    command += f" train.total_steps=1e6 train.max_seconds={60 * MINUTES} eval.episodes=0"
 
     def measure() -> Result:
-        with tempfile.TemporaryDirectory() as scratch:
-            offpolicy(f"train {command} run_dir=run", scratch)
+        stolen = stolen_seconds()
+        with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as threads:
+            run = threads.submit(offpolicy, f"train {command} run_dir=run", scratch)
+            floor = threads.submit(bare_clock, hz, run).result()
+            run.result()
             summary = json.loads(Path(scratch, "run", "summary.json").read_text())
             late, before = 0.0, 0.0
             for step, share in records(scratch, "rollout/late_steps"):
                 late, before = late + share * (step - before), step
         counts = {"steps": before, "late": round(late), "updates": summary["updates"]}
-        return counts | {"machine": hardware()}
+        return counts | {"floor": floor, "stolen": stolen_seconds() - stolen, "machine": hardware()}
 
     return remembered(command, 0, measure)
 
 
 def on_time(_: Executor) -> str:
-    runs = {name: paced(settings) for name, settings in RATES.items()}
+    runs = {name: paced(*rate) for name, rate in RATES.items()}
     rows = [
         [
             name,
             number(run["steps"]),
             f"{run['late']} ({run['late'] / run['steps']:.3%})",
+            f"{run['floor']:.3%}",
+            number(run["stolen"]),
             number(run["updates"] / run["steps"]),
         ]
         for name, run in runs.items()
     ]
-    header = ["Robot", "Steps", "Late", "Updates a step"]
+    header = ["Robot", "Steps", "Late", "Late, a bare clock", "Seconds stolen", "Updates a step"]
     return f"{table(header, rows)}\n\n{measured_on(runs.values())}"
 
 
