@@ -1,6 +1,7 @@
 """Chooses the runner of a learner's step, and falls back to the eager one when another fails."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from learners.acceleration.graph import (
     example_batch,
     run_eagerly,
 )
-from learners.acceleration.machine import compiler
+from learners.acceleration.machine import at_low_priority, compiler
 from learners.interface import Batch, Metrics, RunnerPlan
 
 
@@ -36,7 +37,9 @@ class StepRunner:
             except CaptureError as error:  # of a block with other columns than the first
                 self._fast = None
                 self._warn("captured in a CUDA graph", error)
-        return run_eagerly(self._learner, batches, should_stop)
+        eagerly = partial(run_eagerly, self._learner, batches, should_stop)
+        # Where cores are few, the compiler does more for the run with one than eager updates do.
+        return at_low_priority(eagerly) if self._building else eagerly()
 
     @property
     def compiled(self) -> bool:
