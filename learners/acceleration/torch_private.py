@@ -113,7 +113,12 @@ def trace_graph(function: Callable[..., Tensors], inputs: Sequence[Tensor]) -> t
         scale = stored((variance + eps).rsqrt())
         return (x - mean) * scale, mean, scale
 
+    def softplus(x: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Any:
+        """Loops over a few actions are not vectorised, and the C library's `log1p` is slow."""
+        return x.relu() + (1 + (-x.abs()).exp()).log() if beta == 1 else NotImplemented
+
     spelt_out: dict[Any, Any] = {torch.ops.aten.native_layer_norm.default: layer_norm}
+    spelt_out[torch.ops.aten.softplus.default] = softplus
     if adam_step is not plain_adam:
         spelt_out[torch.ops.aten._fused_adam_.tensor_lr] = adam
     if lerp_all is not plain_lerp:
