@@ -52,6 +52,8 @@ class ThreadBudget:
     ) -> None:
         self._cores, self._cpus = max(usable_cores() - spares_a_core, 1), allowed_cpus()
         useful = min(max(int(flops / FLOPS_PER_THREAD), 1), MAX_THREADS)
+        if flops >= FLOPS_PER_THREAD and self._cores > 2 and not is_inline:
+            useful = max(useful, 2)  # a third faster, but only on a core that no collector wakes on
         if (variable := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
             useful = min(useful, max(int(variable), 1))
         self.max_threads = min(useful, self._cores) if threads == "auto" else threads
