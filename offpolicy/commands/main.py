@@ -83,6 +83,7 @@ def _refuse_foreign_flags(words: list[str], command: argparse.ArgumentParser) ->
 
 
 def run() -> None:
+    gc.set_threshold(2000, 10, 100)  # full collections would add a quarter to importing torch
     open_closed_streams()
     # Results get a descriptor of their own, so that native code and child processes miss them.
     sys.stdout = results = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="surrogateescape")
