@@ -17,6 +17,8 @@ DECLARATION = """AOTITorchError aoti_torch_cpu_small_product(
 # The kernels stream the left operand from the cache for each panel of the right. Beyond these
 # sizes, the blocking of torch's libraries is worth more than their set-up costs.
 MAX_DEPTH, MAX_LEFT_ELEMENTS = 1024, 1 << 18
+# On AMD's CPUs, which alone have this flag, MKL reaches half their fp32 rate even at these.
+AMD_FLAG, AMD_LIMITS = "sse4a", (4096, 1 << 20)
 
 aten = torch.ops.aten
 
@@ -62,7 +64,9 @@ def use_small_products(module: GraphModule) -> None:
     graph = module.graph
     products = [node for node in graph.nodes if node.target in (aten.mm.default, aten.bmm.default)]
     rounded = [node for node in products if node.meta["val"].dtype == torch.bfloat16]
-    chosen = [node for node in products if node.meta["val"].dtype == torch.float32]
+    exact = [node for node in products if node.meta["val"].dtype == torch.float32]
+    limits = AMD_LIMITS if AMD_FLAG in cpu_flags() else ()
+    chosen = [node for node in exact if _is_small(node, *limits)]
     # The kernels round as they read, so nothing else needs to be stored as bf16. AMX beats them.
     convolves = any(_is_rounded_convolution(node) for node in graph.nodes)
     if all(map(_is_small, rounded)) and not convolves and "amx_bf16" not in cpu_flags():
@@ -70,14 +74,14 @@ def use_small_products(module: GraphModule) -> None:
         for node in graph.nodes:
             if node.kwargs.get("dtype") == torch.bfloat16:
                 node.update_kwarg("dtype", torch.float32)
-    for node in filter(_is_small, chosen):
+    for node in chosen:
         node.target, node.args = SMALL_PRODUCT, (*node.args, node in rounded)
     module.recompile()
 
 
-def _is_small(product: Node) -> bool:
+def _is_small(product: Node, max_depth: int = MAX_DEPTH, max_left: int = MAX_LEFT_ELEMENTS) -> bool:
     rows, depth = product.all_input_nodes[0].meta["val"].shape[-2:]
-    return depth <= MAX_DEPTH and rows * depth <= MAX_LEFT_ELEMENTS
+    return depth <= max_depth and rows * depth <= max_left
 
 
 def _is_rounded_convolution(node: Node) -> bool:

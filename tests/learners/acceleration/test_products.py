@@ -97,3 +97,6 @@ def test_large_products_and_those_of_amx_stay_with_torch(monkeypatch):
     assert products_after_rewriting(16, bf16=True, observation=picture)[2]
     monkeypatch.setattr(products, "cpu_flags", lambda: {"amx_bf16"})
     assert products_after_rewriting(16, bf16=True) == ({False}, True, True)
+    monkeypatch.setattr(products, "cpu_flags", lambda: {products.AMD_FLAG})
+    assert products_after_rewriting(2000) == ({False}, False, False)
+    assert products_after_rewriting(5000) == ({False}, True, False)
