@@ -123,7 +123,23 @@ def trace_graph(function: Callable[..., Tensors], inputs: Sequence[Tensor]) -> t
         spelt_out[torch.ops.aten._fused_adam_.tensor_lr] = adam
     if lerp_all is not plain_lerp:
         spelt_out[torch.ops.aten._foreach_lerp_.List] = plain_lerp
-    return make_fx(function, decomposition_table=spelt_out)(*inputs)
+    module = make_fx(function, decomposition_table=spelt_out)(*inputs)
+    _store_moved_bytes(module, force_stride_order)
+    return module
+
+
+def _store_moved_bytes(module: torch.fx.GraphModule, store: Callable[..., Tensor]) -> None:
+    """Merged, a picture's reordering, shift and conversion are one slow loop over single bytes."""
+    graph, aten = module.graph, torch.ops.aten
+    for move in (aten.clone.default, aten.index_select.default):
+        for node in graph.find_nodes(op="call_function", target=move):
+            if (value := node.meta["val"]).dtype == torch.uint8 and value.is_cpu:
+                with graph.inserting_after(node):
+                    stored = graph.call_function(store, (node, value.stride()))
+                for user in [one for one in node.users if one is not stored]:
+                    user.replace_input_with(node, stored)
+                stored.meta["val"] = value
+    module.recompile()
 
 
 def import_compiler() -> None:

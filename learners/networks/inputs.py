@@ -49,7 +49,7 @@ class Inputs(nn.Module):
         images = []
         for index, part in enumerate(self.image_parts):
             image = _by_pixel(_pick(obs, part), part)
-            image = _floats((image if shifts is None else random_shift(image, shifts)).flatten(3))
+            image = (image if shifts is None else random_shift(image, shifts)).flatten(3).float()
             if str(index) in self.image_normalizers:
                 image = self.image_normalizers[str(index)](image)
             else:
@@ -106,12 +106,6 @@ def random_shift(images: Tensor, shifts: Tensor) -> Tensor:
     pixels = rows[:, :, None] * width + columns[:, None, :]
     # Whole pixels are copied, which is three times as fast as indexing each channel.
     return images.flatten(0, 2).index_select(0, pixels.flatten()).view(images.shape)
-
-
-def _floats(image: Tensor) -> Tensor:
-    # The compiler has no vectors of int16, so it keeps to a plain loop over a pixel's few
-    # channels. That is four times as fast as filling vectors with them one by one.
-    return (image.short() if image.dtype == torch.uint8 else image).float()
 
 
 def _pick(obs: Observation, part: Part) -> Tensor:
