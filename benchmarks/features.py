@@ -26,11 +26,11 @@ class Size(NamedTuple):
     hidden: list[int]
     batch: int
     rows: int  # that a run has stored
-    updates: int  # that are timed
+    updates: int  # that are timed, or with a feature as much arithmetic
 
 
-SMALL = Size("Swimmer-v5", (8, 2), 12, 24, [64, 64], 64, 10_000, 4000)
-LARGE = Size("HumanoidStandup-v5", (348, 17), 160, 64, [512, 512], 384, 100_000, 400)
+SMALL = Size("Swimmer-v5", (8, 2), 12, 24, [64, 64], 64, 10_000, 15_000)
+LARGE = Size("HumanoidStandup-v5", (348, 17), 160, 64, [512, 512], 384, 100_000, 500)
 
 
 def _command(words: str, before: Callable[[], object] = lambda: None) -> Callable[[], Any]:
@@ -122,8 +122,12 @@ def features() -> str:
     for size in (SMALL, LARGE):
         runs = {name: [_idle(size), *settings] for name, settings in _features(size).items()}
         flops = {name: job("features.arithmetic", sources=x)()["flops"] for name, x in runs.items()}
-        timed = partial(job, "training.configured", warm_up=400, steps=400 + size.updates)
-        found = alternate({name: timed(sources=[*x, "compile=true"]) for name, x in runs.items()})
+        jobs = {}
+        for name, sources in runs.items():
+            steps = 600 + max(round(size.updates * flops["None"] / flops[name]), 100)
+            work = {"sources": [*sources, "compile=true"], "warm_up": 400, "steps": steps}
+            jobs[name] = job("training.configured", **work)
+        found = alternate(jobs)
         for name, one in found.items():
             ratios = found["None"]["speed"] / one["speed"], flops[name] / flops["None"]
             cells = [number(one["speed"].median), *(f"{ratio:.2f}x" for ratio in ratios)]

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from dataclasses import asdict
 
-from benchmarks.features import commands, first_run, products
+from benchmarks.features import commands, features, first_run, products
 from benchmarks.harness import (
     Sample,
     alternate,
@@ -341,7 +341,7 @@ def rollout_ring():
 
 SECTIONS = [versions, halfcheetah, pendulum, fast, efficient, replay, samplers, scaling]
 SECTIONS += [images, encoders, demos, collection, simulators, memory, vector_envs, rollout_ring]
-SECTIONS += [commands, first_run, products, collectors, report]
+SECTIONS += [commands, features, first_run, products, collectors, report]
 
 if __name__ == "__main__":
     known = {section.__name__: section for section in SECTIONS}
