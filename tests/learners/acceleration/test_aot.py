@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 
@@ -59,6 +61,17 @@ def test_compiled_and_eager_updates_agree(algo, observation):
         fast.update_block(make_block(fast, 1, rows=8), lambda: False)
     other = make_learner(algo, observation, **parts | {"alpha": 0.2, "layer_norm": False})
     assert not accelerated(other, threaded=threaded, compile=False).compiled
+
+
+def test_eager_updates_give_way_to_the_compiler_and_stay_the_same(tmp_path, monkeypatch):
+    monkeypatch.setenv("OFFPOLICY_CACHE", str(tmp_path))
+    waiting, plain = make_learner("sac"), make_learner("sac")
+    runner, block, own, seen = accelerated(waiting), make_block(plain, 1), os.nice(0), []
+    waiting.update_block(block, lambda: seen.append(os.nice(0)))
+    runner.close()
+    plain.update_block(block, lambda: seen.append(os.nice(0)))
+    assert seen == [min(own + 10, 19), own]
+    torch.testing.assert_close(waiting.tensors(), plain.tensors(), rtol=0, atol=0)
 
 
 def test_a_compiled_bf16_update_is_as_near_to_fp32_as_an_eager_one():
