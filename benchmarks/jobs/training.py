@@ -2,6 +2,7 @@
 
 import os
 import time
+from functools import partial
 
 STARTED = time.perf_counter()
 SETTLING = 200  # updates before the steady part
@@ -56,7 +57,8 @@ def _result(start, end, updates):
 
 
 def limit(algo, obs_dim, action_dim, hidden, batch, bf16=False):
-    """Updates a second if only the matrix products took time, at the rate of a 256^3 product."""
+    """Updates a second if only the matrix products took time, at a 256^3 product's best rate."""
+    import numpy as np
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
@@ -66,7 +68,8 @@ def limit(algo, obs_dim, action_dim, hidden, batch, bf16=False):
     from offpolicy.algorithms import learner_class
 
     parts, ones = (Part((), "vector", (obs_dim,), "float32"),), (1.0,) * action_dim
-    spaces = Spaces(parts, (), False, (action_dim,), "float32", ones, ones)
+    actions = {"action_shape": (action_dim,), "action_dtype": "float32", "low": ones, "high": ones}
+    spaces = Spaces(parts, (), discrete=False, **actions)
     settings = Settings(hidden=tuple(hidden), policy_delay=2 if algo == "td3" else 1)
     learner = learner_class(algo)(spaces, settings, "cpu")
     rows = {name: torch.zeros(batch) for name in ("rewards", "dones", "truncated")}
@@ -76,7 +79,11 @@ def limit(algo, obs_dim, action_dim, hidden, batch, bf16=False):
             learner.update(rows | {"actions": torch.zeros(batch, action_dim)})
     square = torch.randn(256, 256).to(torch.bfloat16 if bf16 else torch.float32)
     out = torch.empty_like(square)
-    rate = 2 * 256**3 / microseconds(lambda: torch.mm(square, square, out=out), 1.0) * 1e6
+    products = [partial(torch.mm, square, square, out=out)]
+    if not bf16:  # on AMD's CPUs, NumPy's OpenBLAS is about twice as fast as torch's MKL
+        products.append(partial(np.matmul, square.numpy(), square.numpy().copy(), out=out.numpy()))
+    best = min(microseconds(product, 0.2) for product in products for _ in range(5))
+    rate = 2 * 256**3 / best * 1e6
     return {"speed": rate / (counter.get_total_flops() / 2), "gflops": rate / 1e9}
 
 
