@@ -57,8 +57,7 @@ def _result(start, end, updates):
 
 
 def limit(algo, obs_dim, action_dim, hidden, batch, bf16=False):
-    """Updates a second if only the matrix products took time, at a 256^3 product's best rate."""
-    import numpy as np
+    """Updates a second if only the products took time, with each core at one thread's best rate."""
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
@@ -77,13 +76,14 @@ def limit(algo, obs_dim, action_dim, hidden, batch, bf16=False):
     with FlopCounterMode(display=False) as counter:
         for _ in range(2):
             learner.update(rows | {"actions": torch.zeros(batch, action_dim)})
+    torch.set_num_threads(1)
     square = torch.randn(256, 256).to(torch.bfloat16 if bf16 else torch.float32)
     out = torch.empty_like(square)
     products = [partial(torch.mm, square, square, out=out)]
-    if not bf16:  # on AMD's CPUs, NumPy's OpenBLAS is about twice as fast as torch's MKL
-        products.append(partial(np.matmul, square.numpy(), square.numpy().copy(), out=out.numpy()))
+    if not bf16:  # on AMD's CPUs, oneDNN is twice as fast as the MKL behind `mm`
+        products.append(partial(torch.nn.functional.linear, square.to_mkldnn(), square.to_mkldnn()))
     best = min(microseconds(product, 0.2) for product in products for _ in range(5))
-    rate = 2 * 256**3 / best * 1e6
+    rate = len(os.sched_getaffinity(0)) * 2 * 256**3 / best * 1e6
     return {"speed": rate / (counter.get_total_flops() / 2), "gflops": rate / 1e9}
 
 
